@@ -1,0 +1,120 @@
+"""Binds arguments to parameter names, for every kind of callable."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from inspect import Parameter
+from types import CodeType, FunctionType, SimpleNamespace
+from typing import Any, get_type_hints
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_ANYTHING = inspect.signature(lambda *args, **kwargs: None)
+
+
+class Unresolved:
+    """Stands for a postponed annotation that names something out of reach."""
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # Some builtins do not publish one.
+        return _ANYTHING
+
+
+def code_behind(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function that a partial or a callable object ends up calling."""
+    while isinstance(function, partial):
+        function = function.func
+    if inspect.isroutine(function) or isinstance(function, type):
+        return function
+    call: Callable[..., Any] = type(function).__call__
+    return call if inspect.isfunction(call) else getattr(function, "__wrapped__", function)
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    if type(function) is FunctionType and not function.__dict__:  # The usual case, quickly.
+        return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        code_behind(function)
+    )
+
+
+class Binder:
+    """A tool's parameters. A partial is opened up, so that the values it fixed are seen too."""
+
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self.fixed: Arguments = (), {}
+        while isinstance(function, partial):
+            self.fixed = function.args + self.fixed[0], {**function.keywords, **self.fixed[1]}
+            function = function.func
+        self.function = function
+        self.parameters = signature_of(function).parameters
+        self.extras = next(
+            (p.name for p in self.parameters.values() if p.kind is p.VAR_KEYWORD), None
+        )
+        self.is_partial = any(self.fixed)
+        self.bind = _mirror(self.parameters, name)
+
+    def annotation(self, name: str) -> Any:
+        """One parameter's annotation, resolved alone so that a broken neighbour does no harm."""
+        return self.resolve(self.parameters[name].annotation)
+
+    def resolve(self, annotation: Any) -> Any:
+        if annotation is Parameter.empty:
+            return Any
+        if type(annotation) is type:
+            return annotation
+        scope = getattr(inspect.unwrap(code_behind(self.function)), "__globals__", {})
+        holder = SimpleNamespace(__annotations__={"value": annotation})
+        try:
+            return get_type_hints(holder, scope, include_extras=True)["value"]
+        except Exception:
+            return Unresolved
+
+    def resolved_if_possible(self, annotation: Any) -> Any:
+        resolved = self.resolve(annotation) if isinstance(annotation, str) else annotation
+        return annotation if resolved is Unresolved else resolved
+
+    def unbind(self, values: Mapping[str, Any], positional: int = 0) -> Arguments:
+        """Turn values back into arguments, the first `positional` of them by position."""
+        args: list[Any] = []
+        kwargs: dict[str, Any] = {}
+        spills = any(p.kind is p.VAR_POSITIONAL and values[n] for n, p in self.parameters.items())
+        for index, (name, parameter) in enumerate(self.parameters.items()):
+            if parameter.kind is Parameter.VAR_POSITIONAL:
+                args.extend(values[name])
+            elif parameter.kind is Parameter.VAR_KEYWORD:
+                kwargs.update(values[name])
+            elif parameter.kind is Parameter.POSITIONAL_ONLY or (
+                parameter.kind in _POSITIONAL and (spills or index < positional)
+            ):
+                args.append(values[name])
+            else:
+                kwargs[name] = values[name]
+        return tuple(args), kwargs
+
+
+def _mirror(parameters: Mapping[str, Parameter], name: str) -> Callable[..., dict[str, Any]]:
+    """Make a function with the same parameters that returns them as a dict.
+
+    The interpreter then does the binding, which cannot disagree with the real call and is many
+    times faster than `Signature.bind`.
+    """
+    given = [p for p in parameters.values() if p.default is not p.empty]
+    mirror = FunctionType(_code(tuple((p.name, p.kind) for p in parameters.values())), {})
+    mirror.__defaults__ = tuple(p.default for p in given if p.kind in _POSITIONAL)
+    mirror.__kwdefaults__ = {p.name: p.default for p in given if p.kind is p.KEYWORD_ONLY}
+    mirror.__qualname__ = name
+    return mirror
+
+
+@lru_cache(maxsize=1024)
+def _code(shape: tuple[tuple[str, Any], ...]) -> CodeType:
+    # `Parameter` accepts only identifiers, so nothing else can reach the compiler.
+    header = inspect.Signature([Parameter(name, kind) for name, kind in shape])
+    entries = ", ".join(f"{name!r}: {name}" for name, _ in shape)
+    module = compile(f"def bind{header}: return {{{entries}}}", "<hitlguard>", "exec")
+    return next(constant for constant in module.co_consts if isinstance(constant, CodeType))

@@ -1,0 +1,271 @@
+"""The approver's view of a call: a full JSON copy in which declared secrets are masked."""
+
+import dataclasses
+import datetime as dt
+import hashlib
+import json
+import math
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping, Set
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
+from typing import Any, Literal
+from uuid import UUID
+
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+
+from ..text import wellformed
+from .frameworks import is_context
+from .secrets import MASK, marks_credential, scrub, spellings
+
+MAX_BYTES = 16 * 2**20
+MAX_DEPTH = 100
+# Python refuses to print much longer integers in decimal.
+_LARGEST_INT = 10**4000
+_SMALL_INT = 2**63
+_WORTH_REMEMBERING = 256
+
+Treatment = Literal["plain", "shown", "credential", "secret", "hidden", "owner"]
+
+to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+_canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+
+
+class Treatments(dict[str, Treatment]):
+    """How each parameter is shown. One that no option mentions is judged by its name."""
+
+    def __missing__(self, name: str) -> Treatment:
+        return "credential" if marks_credential(name) else "plain"
+
+
+def digest(data: bytes | bytearray) -> str:
+    return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+def fields_of(value: Any) -> Mapping[str, Any] | None:
+    """The declared fields of a model, dataclass or named tuple.
+
+    They are read directly, because a serializer or `repr=False` could keep one from the approver.
+    """
+    if isinstance(value, BaseModel):
+        return {
+            name: item for name, item in vars(value).items() if name in type(value).model_fields
+        }
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    return None
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class View:
+    """One look at a call's values. It never raises: what it cannot copy is named in `flaw`."""
+
+    # Class defaults keep the common call, a few short scalars, cheap.
+    flaw: tuple[Literal["too_large", "error"], str] | None = None
+    inexact: frozenset[str] = frozenset()
+    """Parameters that show a mask, a digest or a `repr`, and so cannot be edited or rebuilt."""
+    mutable = False
+    secrets: Collection[str] = ()
+    _room = MAX_BYTES
+    _concealed: list[Any] | None = None
+    _fingerprint: str | None = None
+
+    def __init__(self, values: Mapping[str, Any], treatments: Treatments) -> None:
+        self.arguments: dict[str, Any] = {}
+        for name, value in values.items():
+            kind = type(value)
+            treatment = treatments[name]
+            if treatment == "plain" and name.isascii():
+                if kind is str:
+                    if as_is := len(value) < self._room and value.isascii():
+                        self._room -= len(value)
+                elif kind is int or kind is float:
+                    as_is = -_SMALL_INT < value < _SMALL_INT
+                else:
+                    as_is = value is None or kind is bool
+                if as_is:
+                    self.arguments[name] = value
+                    continue
+            if treatment != "hidden" and not is_context(kind):
+                self._add(name, value, treatment)
+        if self._concealed:
+            self.secrets = spellings(_leaves(self._concealed))
+
+    def fingerprint(self) -> str:
+        """Differs whenever a value differs, masked ones included. Never store or show it."""
+        if self._fingerprint is None:
+            self._fingerprint = digest(_canonical([self.arguments, self._concealed]).encode())
+        return self._fingerprint
+
+    def contains(self, marker: str) -> bool:
+        return marker in to_json([self.arguments, self._concealed])
+
+    def scrub(self, text: str) -> str:
+        """Make free text about this call encodable and free of the call's secrets."""
+        return scrub(wellformed(text), self.secrets)
+
+    def _add(self, name: str, value: Any, treatment: Treatment) -> None:
+        self._exact = True
+        self._seen: dict[tuple[int, int, str], tuple[Any, Any, int]] = {}
+        room = self._room
+        try:
+            copy = self._copy(value, 0, treatment)
+        except _TooLarge as limit:
+            self.flaw = "too_large", f"{wellformed(name[:100])} {limit}"
+            copy, self._exact, self._room = "<too large to show>", False, room
+        except Exception as error:
+            self.flaw = (
+                "error",
+                f"{wellformed(name[:100])} cannot be shown ({type(error).__name__})",
+            )
+            copy, self._exact = "<cannot be shown>", False
+        del self._seen
+        self.arguments[_free_key(wellformed(name), self.arguments)] = copy
+        self.mutable = self.mutable or type(value) not in (str, bytes, int, float)
+        if not self._exact:
+            self.inexact |= {name}
+
+    def _spend(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise _TooLarge(f"takes the call past {MAX_BYTES >> 20} MiB")
+
+    def _copy(self, value: Any, depth: int, treatment: Treatment) -> Any:
+        kind = type(value)
+        if treatment == "secret":
+            return self._conceal(value, depth)
+        if kind is str:
+            return self._conceal(value, depth) if treatment == "credential" else self._text(value)
+        if kind is int:
+            self._spend(value.bit_length() * 3 // 10 + 2)
+            return value if -_LARGEST_INT < value < _LARGEST_INT else self._stand_in(hex(value))
+        if kind is float:
+            self._spend(8)
+            return value if math.isfinite(value) else self._stand_in(repr(value))
+        if value is None or kind is bool:
+            self._spend(5)
+            return value
+        if treatment == "owner":
+            return self._stand_in(f"<{(value if isinstance(value, type) else kind).__name__}>")
+        if depth >= MAX_DEPTH:
+            raise _TooLarge(f"is cyclic or nested more than {MAX_DEPTH} levels deep")
+        # A list that is referenced a billion times is copied once and charged every time.
+        key = id(value), depth, treatment
+        if key in self._seen:
+            _, copy, size = self._seen[key]
+            self._spend(size)
+            return copy
+        room = self._room
+        if kind is dict:
+            copy = self._mapping(value, depth + 1, treatment)
+        elif kind is list:
+            copy = self._items(value, depth + 1, treatment)
+        else:
+            copy = self._object(value, depth, treatment)
+        if room - self._room > _WORTH_REMEMBERING:
+            self._seen[key] = value, copy, room - self._room
+        return copy
+
+    def _object(self, value: Any, depth: int, treatment: Treatment) -> Any:
+        if is_context(type(value)):
+            return self._stand_in(f"<{type(value).__name__}>")
+        if isinstance(value, SecretStr | SecretBytes | Secret):
+            return self._conceal(value.get_secret_value(), depth)
+        if isinstance(value, Enum):
+            return self._copy(value.value, depth + 1, treatment)
+        # A subclass may override how it prints, so the base type's own value is used.
+        for base, own_value in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
+            if issubclass(type(value), base):
+                return self._copy(own_value(value), depth, treatment)
+        if (fields := fields_of(value)) is not None:
+            return self._record(value, fields, depth + 1, treatment)
+        if isinstance(value, Mapping):
+            return self._mapping(value, depth + 1, treatment)
+        if isinstance(value, list | tuple | deque):
+            return self._items(value, depth + 1, treatment)
+        if isinstance(value, Set):
+            return sorted(self._items(value, depth + 1, treatment), key=_canonical)
+        if treatment == "credential":
+            return self._conceal(value, depth)
+        if isinstance(value, dt.date | dt.time):
+            return self._text(value.isoformat())
+        if isinstance(value, PurePath | Decimal | UUID | dt.timedelta):
+            return self._text(str(value))
+        if isinstance(value, bytes | bytearray | memoryview):
+            data = value.tobytes() if isinstance(value, memoryview) else value
+            return self._stand_in(f"<{len(data)} bytes, {digest(data)}>")
+        return self._stand_in(repr(value))
+
+    def _record(
+        self, value: Any, fields: Mapping[str, Any], depth: int, treatment: Treatment
+    ) -> Any:
+        # The model chooses the names of extra fields, so those names mask nothing.
+        extra = value.model_extra if isinstance(value, BaseModel) else None
+        copy = self._mapping(extra or {}, depth, treatment)
+        for name, item in fields.items():
+            masked = treatment == "plain" and marks_credential(name)
+            self._spend(len(name) + 4)
+            shown = self._copy(item, depth, "credential" if masked else treatment)
+            copy[_free_key(name, copy)] = shown
+        return copy
+
+    def _items(self, items: Collection[Any], depth: int, treatment: Treatment) -> list[Any]:
+        self._spend(len(items) + 2)
+        return [self._copy(item, depth, treatment) for item in items]
+
+    def _mapping(self, items: Mapping[Any, Any], depth: int, treatment: Treatment) -> Any:
+        self._spend(4 * len(items) + 2)
+        copy: dict[str, Any] = {}
+        for key, item in items.items():
+            if type(key) is str and key.isascii():
+                self._room -= len(key)
+            else:
+                shown = self._copy(key, depth, "plain")
+                key = shown if isinstance(shown, str) else to_json(shown)
+            if key in copy:
+                key, self._exact = _free_key(key, copy), False
+            copy[key] = self._copy(item, depth, treatment)
+        return copy
+
+    def _text(self, text: str) -> str:
+        self._spend(len(text) + 2)
+        if text.isascii():
+            return text
+        safe = wellformed(text)
+        self._spend(len(safe.encode()) - len(text))
+        self._exact = self._exact and len(safe) == len(text)
+        return safe
+
+    def _stand_in(self, text: str) -> str:
+        self._exact = False
+        return self._text(text)
+
+    def _conceal(self, value: Any, depth: int) -> str:
+        """Keep the true value aside, to notice a change and to scrub it from free text."""
+        if self._concealed is None:
+            self._concealed = []
+        self._concealed.append(self._copy(value, depth, "shown"))
+        if isinstance(value, bytes | bytearray) and len(value) < 10_000:
+            self._concealed.append([repr(bytes(value))[2:-1], value.decode(errors="replace")])
+        return self._stand_in(MASK)
+
+
+def _free_key(key: str, taken: Collection[str]) -> str:
+    """Keys such as 1 and "1" print alike, and one must not hide the other."""
+    while key in taken:
+        key = f"{key} ({len(taken) + 1})"
+    return key
+
+
+def _leaves(value: Any) -> Iterable[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)

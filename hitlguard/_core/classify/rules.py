@@ -1,0 +1,210 @@
+"""Rules and impact texts: the user's code that reads a call's arguments."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections import deque
+from collections.abc import Callable, Collection, Mapping, Set
+from dataclasses import KW_ONLY, dataclass
+from decimal import Decimal
+from functools import partial
+from numbers import Number
+from string import Formatter
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Union, get_args, get_origin
+
+from ..bind.frameworks import is_context
+from ..bind.signature import Binder, signature_of
+from ..bind.views import fields_of
+from .totals import Total
+
+if TYPE_CHECKING:
+    from ..passage import Passage
+
+_NEVER_TEXT = (int, float, bool, Decimal, list, tuple, set, frozenset, dict, NoneType)
+# float() and Decimal() read these as NaN.
+_NAN_TEXT = re.compile(r"\s*[+-]?s?nan\d*\s*$", re.IGNORECASE).match
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A condition with a `name` for the record and a `message` for the approver."""
+
+    when: Callable[..., Any]
+    _: KW_ONLY
+    name: str | None = None
+    message: str | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.when):
+            raise TypeError("a rule must be callable, such as lambda amount: amount > 1000")
+        if not isinstance(self.name, str | None) or not isinstance(self.message, str | None):
+            raise TypeError("a rule's name and message must be text")
+
+
+class Doubt(NamedTuple):
+    """A rule could not give a verdict that deserves trust, so the call asks."""
+
+    why: str
+
+
+def check_names(option: str, names: Collection[str], binder: Binder | None) -> None:
+    if binder is not None:
+        for name in names:
+            if name not in binder.parameters:
+                raise ValueError(
+                    f"{option} names {name!r}, which is not a parameter of the tool; "
+                    f"its parameters are: {', '.join(binder.parameters) or 'none'}"
+                )
+
+
+class Reader:
+    """Calls a user's function with the tool parameters that its signature names."""
+
+    def __init__(self, option: str, function: Callable[..., Any], binder: Binder | None) -> None:
+        self._function = function
+        fixed = function.keywords if isinstance(function, partial) else ()
+        wanted = [p for p in signature_of(function).parameters.values() if p.name not in fixed]
+        if any(p.kind is p.VAR_POSITIONAL for p in wanted):
+            raise TypeError(f"{option} must name the parameters it reads, or take **kwargs or call")
+        self._positional = [p.name for p in wanted if p.kind < p.VAR_POSITIONAL]
+        self._keywords = [p.name for p in wanted if p.kind is p.KEYWORD_ONLY]
+        self._takes_rest = any(p.kind is p.VAR_KEYWORD for p in wanted)
+        self.names = self._positional + self._keywords
+        # Without a signature the model chooses the names, and must not be able to shadow `call`.
+        self._takes_call = "call" in self.names and not (binder and "call" in binder.parameters)
+        if self._takes_call:
+            self.names.remove("call")
+        check_names(option, self.names, binder)
+        self.reads_all = self._takes_call or self._takes_rest
+        self._only = self.names[0] if len(wanted) == 1 and self.names == self._positional else None
+
+    def __call__(self, passage: Passage, values: Mapping[str, Any]) -> Any:
+        if self._only:
+            return self._function(values[self._only])
+        call = passage.call(values)
+        given = {**values, "call": call} if self._takes_call else values
+        rest = call.arguments if self._takes_rest else {}
+        keywords = {name: value for name, value in rest.items() if name not in self._positional}
+        keywords.update((name, given[name]) for name in self._keywords)
+        return self._function(*[given[name] for name in self._positional], **keywords)
+
+
+class Condition:
+    """A `Rule` fitted to one tool."""
+
+    def __init__(self, rule: Rule, binder: Binder | None) -> None:
+        self._read = Reader("rule", rule.when, binder)
+        self.parameters = self._read.names
+        name = rule.name or getattr(rule.when, "__name__", "<lambda>")
+        if name != "<lambda>":
+            self.label = f"rule {name}"
+        else:
+            self.label = f"rule on {', '.join(self._read.names) or 'the call'}"
+        self.message = f"{self.label} matched"
+        if rule.message:
+            self.message = f"{rule.name}: {rule.message}" if rule.name else rule.message
+
+    def judge(self, passage: Passage) -> Any:
+        """Return what the rule returned, or a `Doubt`. Only `False` exempts the call."""
+        try:
+            verdict = self._read(passage, passage.values)
+            return (self.distrust(passage) or False) if verdict is False else verdict
+        except Exception as error:
+            return self.failed(error)
+
+    def failed(self, error: BaseException) -> Doubt:
+        # Only the type: the text of an exception may quote a secret.
+        return Doubt(f"{self.label} raised {type(error).__name__}")
+
+    def distrust(self, passage: Passage) -> Doubt | None:
+        """Find an argument for which the rule's `False` would mean nothing."""
+        values = passage.values
+        for name in values if self._read.reads_all else self._read.names:
+            value = values[name]
+            if type(value) is int or passage.tool.treatments.get(name) == "hidden":
+                continue
+            if isinstance(value, str) and name in passage.tool.never_text:
+                return Doubt(f"{self.label} got text for {name}, against its annotation")
+            if holds_nan(value):
+                return Doubt(f"{self.label} got a NaN in {name}")
+        return None
+
+
+class Sum:
+    """A `Total` fitted to one tool."""
+
+    def __init__(self, total: Total, binder: Binder | None, label: str) -> None:
+        check_names("Total", [total.parameter], binder)
+        total.attach(label)
+        self._total = total
+        self.label = f"total of {total.parameter}"
+        self.message = total.message
+
+    def judge(self, passage: Passage) -> bool | Doubt:
+        over = self._total.judge(passage)
+        if over is None:
+            return Doubt(f"{self._total.parameter} is negative, not finite or not a number")
+        return over
+
+
+def holds_nan(value: Any) -> bool:
+    """Whether there is a NaN at any depth. Every comparison with one is false."""
+    stack = [value]
+    seen: dict[int, Any] = {}
+    while stack:
+        value = stack.pop()
+        kind = type(value)
+        if kind is int or value is None:
+            continue
+        if isinstance(value, str):
+            if _NAN_TEXT(value):
+                return True
+        elif kind is float or isinstance(value, Number):
+            if value.is_nan() if isinstance(value, Decimal) else value != value:
+                return True
+        elif id(value) not in seen and not is_context(kind):
+            seen[id(value)] = value
+            if isinstance(value, list | tuple | deque | Set):
+                stack.extend(value)
+            elif isinstance(value, Mapping):
+                stack.extend(value.values())
+            elif (fields := fields_of(value)) is not None:
+                stack.extend((*fields.values(), getattr(value, "model_extra", None)))
+    return False
+
+
+def excludes_text(annotation: Any) -> bool:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return excludes_text(arguments[0])
+    if origin is Union or origin is UnionType:
+        return all(map(excludes_text, arguments))
+    return (origin or annotation) in _NEVER_TEXT
+
+
+def fit_impact(
+    impact: str | Callable[..., Any], binder: Binder | None
+) -> Callable[[Passage, Mapping[str, Any]], Any]:
+    if not isinstance(impact, str):
+        return Reader("impact", impact, binder)
+    try:
+        fields = [field for _, field, _, _ in Formatter().parse(impact) if field is not None]
+    except ValueError as error:
+        raise ValueError(f"impact is not a format string ({error}); write {{{{ for {{") from None
+    check_names("impact", [re.split(r"[.\[]", field)[0] for field in fields], binder)
+
+    def fill(passage: Passage, values: Mapping[str, Any]) -> str:
+        shown = passage.view.arguments
+        # A secret is formatted as its mask, and hidden context not at all.
+        masked = {n: shown[n] for n in passage.view.inexact if passage.tool.is_masked(n)}
+        return impact.format_map({n: masked.get(n, values[n]) for n in values if n in shown})
+
+    return fill
+
+
+def discard(awaitable: Any) -> None:
+    """Drop a result that will never be awaited, without Python's warning about it."""
+    if inspect.iscoroutine(awaitable):
+        awaitable.close()

@@ -1,0 +1,111 @@
+"""What the guard raises to callers, and what confirmers raise to the gate."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+from .records import Request
+
+Outcome = Literal[
+    "rejected",
+    "timeout",
+    "error",
+    "changed",
+    "invalid_edit",
+    "too_large",
+    "repeat",
+    "flood",
+    "stopped",
+    "expired",
+    "used",
+    "dry_run",
+    "pending",
+]
+
+# The model reads these: why nothing ran, and whether to retry.
+_ADVICE: dict[Outcome, tuple[str, str]] = {
+    "rejected": ("a person rejected it", "Do not retry it or reach the same result another way."),
+    "timeout": ("nobody approved it in time", "Tell the user before you try again."),
+    "error": ("approval could not be obtained", "Do not retry now; tell the user."),
+    "changed": ("its arguments changed while it awaited approval", "You may call it again."),
+    "invalid_edit": ("the approver's edit could not be used", "You may ask again."),
+    "too_large": ("its arguments are too large for a person to review", "Retry with less data."),
+    "repeat": ("a person already rejected this call", "Do not retry it."),
+    "flood": ("too many approvals have been requested", "Do not retry now; tell the user."),
+    "stopped": ("a person stopped this session", "Do not retry. End the task and tell the user."),
+    "expired": ("the request expired", "Ask again if it is still needed."),
+    "used": ("its approval has already been used", "Do not retry it."),
+    "dry_run": ("it is held back by a dry run", "Do not retry it."),
+    "pending": ("it is waiting for a person's approval", "Go on with other work for now."),
+}
+
+
+class Denied(PermissionError):
+    """The tool did not run. `str(denied)` is written for the model."""
+
+    def __init__(
+        self, outcome: Outcome, reason: str | None = None, request: Request | None = None
+    ) -> None:
+        why, advice = _ADVICE[outcome]
+        subject = f"The call to {request.tool}" if request else "The call"
+        detail = f" Reason: {reason.rstrip('.')}." if reason else ""
+        super().__init__(f"{subject} did not run: {why}.{detail} {advice}")
+        self.outcome = outcome
+        self.reason = reason
+        self.request = request
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.outcome, self.reason, self.request)
+
+
+class Pending(Denied):
+    """The tool has not run yet. Its request stays open under `request.id`."""
+
+    request: Request
+
+
+class Refusal(Exception):
+    """Ends a call unrun. The gate turns it into `Denied`, so `reason` must be safe to show."""
+
+    def __init__(self, outcome: Outcome, reason: str | None = None) -> None:
+        super().__init__(reason or outcome)
+        self.outcome: Outcome = outcome
+        self.reason = reason
+
+
+class TimedOut(Refusal):
+    """The deadline passed.
+
+    `ignored` says that the request was delivered and met nothing but silence. Only then may a
+    tool's `on_timeout="approve"` apply.
+    """
+
+    def __init__(self, *, ignored: bool = False) -> None:
+        super().__init__("timeout")
+        self.ignored = ignored
+
+
+class Paused(BaseException):
+    """Carries a framework's own pause signal past every handler that would call it an error."""
+
+    def __init__(self, signal: BaseException) -> None:
+        self.signal = signal
+
+
+class Planned(Exception):
+    """The call joined a dry-run plan, and its caller gets `placeholder` for a result."""
+
+    def __init__(self, placeholder: str) -> None:
+        self.placeholder = placeholder
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wrap the imports of an optional part, so that a missing one names the install command."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{error.name} is missing. Install the {extra} extra: pip install 'hitlguard[{extra}]'",
+            name=error.name,
+        ) from error

@@ -1,0 +1,227 @@
+"""The state of one call, from binding to its last record."""
+
+from __future__ import annotations
+
+import datetime as dt
+import os
+from collections.abc import Mapping
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
+from inspect import isawaitable
+from typing import TYPE_CHECKING, Any
+
+from opentelemetry.trace import Span
+
+from .bind.frameworks import origin_of
+from .bind.signature import Arguments
+from .bind.views import View
+from .classify.rules import discard
+from .classify.sessions import Session, entered
+from .errors import Refusal
+from .records import Call, Request
+from .text import wellformed
+
+if TYPE_CHECKING:
+    from .ask.question import Claim, Confirmer
+    from .classify.ledger import History
+    from .classify.totals import Reservation
+    from .tool import Tool
+
+_SCALARS = frozenset([str, int, float, bool, type(None)])
+_MAX_TEXT = 10_000
+_MAX_ID = 256
+
+
+class Passage:
+    """Most calls use little of this, so the defaults are on the class and cost nothing."""
+
+    # Given by whoever starts the call.
+    reason: object = None
+    call_id: str | None = None
+    session: Session | None = None
+    imposed: Confirmer | None = None
+    """Asked whatever the tier, in place of the tool's own: it holds an approval given earlier."""
+    steps: tuple[Passage, ...] = ()
+    """The calls that this one stands for, if it asks for a dry-run plan."""
+
+    # Found by the gate.
+    tier = 3
+    triggers: tuple[str, ...] = ()
+    promoted_by: str | None = None
+    history: History | None = None
+    reservations: tuple[Reservation, ...] = ()
+    unresolved: tuple[Any, ...] = ()
+    fault: BaseException | None = None
+    request: Request | None = None
+    resumed = False
+    votes: tuple[str, ...] = ()
+    changes: dict[str, Any] | None = None
+    claims: tuple[Claim, ...] = ()
+
+    # Kept by the trail.
+    id = ""
+    span: Span | None = None
+    scope: AbstractContextManager[object] = nullcontext()
+    """Makes the call's span current."""
+    logs_events = False
+    heard = False
+    """Whether a listener or OpenTelemetry receives this call's events."""
+    brief: dict[str, Any] | None = None
+    owed: tuple[Future[Any], ...] = ()
+    """Records and claims that another thread is still writing."""
+
+    _view: View | None = None
+
+    def __init__(self, tool: Tool, values: dict[str, Any], arguments: Arguments | None = None):
+        self.tool = tool
+        # Read once, so that configuring the guard cannot change the terms of a call under way.
+        self.settings = tool.settings
+        self.values = values
+        self.arguments = arguments or (tool.binder.unbind(values) if tool.binder else ((), {}))
+
+    @property
+    def view(self) -> View:
+        """The values as they were when first looked at, or last edited."""
+        if self._view is None:
+            self._view = View(self.values, self.tool.treatments)
+        return self._view
+
+    @property
+    def signature(self) -> tuple[str, str | None, str]:
+        """Equal for calls that are the same, whatever reason the agent gave."""
+        return self.tool.name, self.tool.server, self.view.fingerprint()
+
+    def identify(self) -> str:
+        self.id = self.id or os.urandom(16).hex()
+        return self.id
+
+    def call(self, values: Mapping[str, Any]) -> Call:
+        extras = self.tool.binder and self.tool.binder.extras
+        # What `**kwargs` caught is also there by name, or a rule that looks for it would miss it.
+        named = {**values[extras], **values} if extras else dict(values)
+        return Call(self.tool.name, named, self.session)
+
+    def locate(self) -> None:
+        """Find the call's session: a `with` block, else the guard's option, else a framework's."""
+        session = self.session
+        if self.imposed is None:
+            if block := entered.get():
+                session = block[0]
+            elif find := self.settings.find_session:
+                found = find(self.call(self.values))
+                if not isinstance(found, Session | None):
+                    raise Refusal("error", "the session option must return session(...) or None")
+                session = found
+        if not _SCALARS.issuperset(map(type, self.values.values())) and (
+            origin := origin_of(self.values, self.tool.injected)
+        ):
+            self.call_id = self.call_id or origin.call_id
+            if session is None and origin.session_id:
+                session = Session(origin.session_id, origin.user)
+        if self.call_id is not None:
+            self.call_id = wellformed(str(self.call_id)[:_MAX_ID])
+        if session is not None:
+            self.session, ledger = session, self.settings.ledger
+            history = session.histories.get(ledger)
+            if history is None:
+                history = session.histories[ledger] = ledger.history(session.key)
+                ledger.has_seen_session = True
+            self.history = history
+
+    def has_changed(self) -> bool:
+        """Whether any value differs from the view."""
+        before = self.view
+        if not before.mutable:
+            return False
+        return View(self.values, self.tool.treatments).fingerprint() != before.fingerprint()
+
+    def words(self, text: object, view: View | None = None) -> str | None:
+        """Free text about this call, of bounded length and without the call's secrets."""
+        if text is None or text == "":
+            return None
+        safe = (view or self.view).scrub(str(text))
+        if len(safe) > _MAX_TEXT:
+            return f"{safe[:_MAX_TEXT]} <and {len(safe) - _MAX_TEXT} more characters>"
+        return safe
+
+    def predict(self, values: Mapping[str, Any]) -> Any:
+        """The impact of a call with these values, or an awaitable of it."""
+        try:
+            impact = self.settings.impact and self.settings.impact(self, values)
+            return impact if impact is None or isawaitable(impact) else str(impact)
+        except Exception as error:
+            return impact_failed(error)
+
+    def draft(
+        self, impact: object, created: dt.datetime, expires: dt.datetime | None = None
+    ) -> Request:
+        """Make the request. From here on, `has_changed` compares against what it shows."""
+        tool, session, view, approvers = self.tool, self.session, self.view, self.settings.approvers
+        editable = self._editable() if self.settings.editable else ()
+        if view.mutable:
+            view.fingerprint()
+        self.request = Request(
+            id=self.identify(),
+            tool=tool.name,
+            description=tool.description,
+            tier=self.tier,
+            arguments=view.arguments,
+            triggers=self.triggers,
+            impact=self.words(impact),
+            reason=self.words(self.reason),
+            session_id=session.id if session else None,
+            user=session.user if session else None,
+            server=tool.server,
+            call_id=self.call_id,
+            created_at=created,
+            expires_at=expires,
+            editable=editable,
+            schemas=tool.editor.schemas(editable) if editable else {},
+            approvers=tuple(sorted(approvers)) if isinstance(approvers, frozenset) else None,
+            approvals=self.settings.approvals,
+            denied_before=self.history.denied_before if self.history else (),
+            is_plan=bool(self.steps),
+        )
+        return self.request
+
+    def preview(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """The fields of the request that an edit would change. Raises a `Refusal` for a bad one."""
+        typed, view = self._edited(changes)
+        impact = self.predict({**self.values, **typed})
+        if isawaitable(impact):
+            discard(impact)
+            impact = "unknown: it was not worked out again after the edit"
+        return {"arguments": view.arguments, "impact": self.words(impact, view)}
+
+    def edit(self, changes: Mapping[str, Any]) -> None:
+        """Apply an approver's changes. Raises a `Refusal` for a bad edit or a changed call."""
+        typed, view = self._edited(changes)
+        # After the new view is taken, so that it cannot absorb a change that nobody approved.
+        if self.has_changed():
+            raise Refusal("changed")
+        view.secrets = [*view.secrets, *self.view.secrets]
+        self.values, self.changes, self._view = {**self.values, **typed}, typed, view
+        self.brief = None
+        if self.tool.binder:
+            self.arguments = self.tool.binder.unbind(self.values, len(self.arguments[0]))
+
+    def _edited(self, changes: Mapping[str, Any]) -> tuple[dict[str, Any], View]:
+        typed = self.tool.editor.validate(changes, self._editable())
+        view = View({**self.values, **typed}, self.tool.treatments)
+        if view.flaw:
+            raise Refusal("invalid_edit", view.flaw[1])
+        return typed, view
+
+    def _editable(self) -> tuple[str, ...]:
+        view, allowed = self.view, self.settings.editable
+        return tuple(
+            name
+            for name in self.values
+            if (allowed is True or name in (allowed or ()))
+            and name in view.arguments
+            and name not in view.inexact
+        )
+
+
+def impact_failed(error: BaseException) -> str:
+    return f"unknown: working out the impact failed ({type(error).__name__})"

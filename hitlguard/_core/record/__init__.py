@@ -1,0 +1,1 @@
+"""The audit trail: listeners, OpenTelemetry, the log and notifications."""

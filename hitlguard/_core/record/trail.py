@@ -1,0 +1,205 @@
+"""Turns each step of a call into its records."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, cast
+
+from opentelemetry.trace import INVALID_SPAN
+
+from ..clock import Deadline, now
+from ..errors import Outcome, Refusal
+from ..records import AuditEvent, Decision, EventType
+from ..text import wellformed
+from . import telemetry
+from .audience import log
+from .brief import MAX_SENTENCE, sentence, shorten
+
+if TYPE_CHECKING:
+    from ..ask.waiting import Waiter
+    from ..passage import Passage
+
+# A database that hangs must not hold a call for ever.
+SETTLE_SECONDS = 30
+
+
+def begin(call: Passage) -> None:
+    signals = call.tool.signals
+    span = telemetry.tracer.start_span(signals.span_name, attributes=signals.identity)
+    heard = call.settings.audience.has_listeners
+    if span is not INVALID_SPAN:
+        call.span, call.scope = span, telemetry.Current(span)
+        heard = heard or span.is_recording()
+    if telemetry.wants_logs():
+        call.logs_events = heard = True
+    call.heard = heard
+
+
+def before_run(call: Passage) -> None:
+    """Copy the arguments before the body can change them, if anyone will read the record."""
+    if call.heard or call.tier > 1 or log.isEnabledFor(logging.INFO):
+        brief_of(call)
+
+
+def brief_of(call: Passage) -> dict[str, Any]:
+    if call.brief is None:
+        call.brief = shorten(call.view, call.tool.treatments)
+    return call.brief
+
+
+def record(call: Passage, type: EventType, *, notice: bool = False, **fields: Any) -> None:
+    tool, session = call.tool, call.session
+    event = AuditEvent(
+        type,
+        now(),
+        call.id or call.identify(),
+        tool.name,
+        call.tier,
+        call.brief or brief_of(call),
+        None if session is None else session.id,
+        None if session is None else session.user,
+        tool.server,
+        call.call_id,
+        call.promoted_by,
+        **fields,
+    )
+    if owed := call.settings.audience.tell(event, call.span, call.logs_events, notice):
+        call.owed += owed
+
+
+def record_request(call: Passage, type: EventType = "requested") -> None:
+    request = call.request
+    assert request is not None
+    record(
+        call,
+        type,
+        notice=type == "requested" and call.settings.audience.announces_requests,
+        reason=_sentence(request.reason),
+        triggers=call.triggers,
+        impact=_sentence(request.impact),
+    )
+
+
+def record_approval(
+    call: Passage, decision: Decision | None, arguments_before: dict[str, Any] | None
+) -> None:
+    """Record a person's approval, or with no decision the tool's own `on_timeout`."""
+    if decision is None:
+        _record_answer(call, "auto_approved", "approved", "nobody answered in time", ())
+    else:
+        before = arguments_before if call.changes else None
+        reason = decision.reason and call.words(decision.reason)
+        _record_answer(call, "approved", "approved", reason, decision.names, before)
+
+
+def record_refusal(
+    call: Passage, outcome: Outcome, reason: str | None, by: tuple[str, ...]
+) -> None:
+    if outcome == "rejected" or outcome == "timeout":
+        _record_answer(call, outcome, outcome, reason, by)
+    else:
+        record(call, "refused", outcome=outcome, reason=_sentence(reason), votes=_votes(call))
+
+
+def _record_answer(
+    call: Passage,
+    type: EventType,
+    outcome: str,
+    reason: str | None,
+    by: tuple[str, ...],
+    arguments_before: dict[str, Any] | None = None,
+) -> None:
+    seconds = max((now() - call.request.created_at).total_seconds(), 0) if call.request else 0
+    record(
+        call,
+        type,
+        outcome=outcome,
+        by=_sentence(", ".join(by)) if by else None,
+        reason=_sentence(reason),
+        response_ms=seconds * 1000,
+        arguments_before=arguments_before,
+        votes=call.votes and _votes(call),
+    )
+    telemetry.response_time.record(seconds, call.tool.signals[call.tier, type])
+
+
+def record_result(call: Passage, outcome: str, result: Any, error: BaseException | None) -> None:
+    notice = call.tier == 2
+    if outcome == "allowed" and call.tier > 1:
+        return  # The caller of `check` runs the tool, so what admitted it is the last record.
+    summary = None
+    if error is None and call.tool.summary and call.tool.function:
+        try:
+            summary = _sentence(call.words(call.tool.summary(result)))
+        except Exception as failure:
+            summary = f"unknown: the summary failed ({_type_of(failure)})"
+    kind = None if error is None else _type_of(error)
+    record(
+        call, cast(EventType, outcome), notice=notice, outcome=outcome, summary=summary, error=kind
+    )
+
+
+def alert(call: Passage, outcome: str, reason: str) -> None:
+    record(call, "alert", notice=True, outcome=outcome, reason=_sentence(wellformed(reason)))
+
+
+def confirming(call: Passage) -> AbstractContextManager[object]:
+    if call.span is None:
+        return call.scope
+    attributes = {**call.tool.signals.identity, "hitlguard.request.id": call.id}
+    return telemetry.child(call.span, f"confirm {call.tool.name}", attributes)
+
+
+def end(call: Passage, outcome: str, error: BaseException | None = None) -> None:
+    """Close what the call holds: its claims and its span."""
+    for claim in call.claims:
+        if write := claim.close(outcome):
+            call.owed += (write,)
+    attributes = call.tool.signals[call.tier, outcome]
+    telemetry.calls.add(1, attributes)
+    if call.span:
+        session = call.session
+        ids = {
+            "hitlguard.request.id": call.id,
+            "gen_ai.tool.call.id": call.call_id,
+            "gen_ai.conversation.id": session and session.id,
+            "user.id": session and session.user,
+        }
+        # A refusal is the guard at work. Only a broken tool or confirmer is an error.
+        kind = (
+            _type_of(error)
+            if outcome == "failed"
+            else "approval_failed"
+            if outcome == "error"
+            else None
+        )
+        telemetry.end(call.span, {**attributes, **{k: v for k, v in ids.items() if v}}, kind)
+
+
+async def settle(call: Passage, waiter: Waiter, *, or_refuse: bool = False) -> None:
+    """Wait for the call's unfinished writes."""
+    deadline = Deadline(SETTLE_SECONDS)
+    writes, call.owed = call.owed, ()
+    for write in writes:
+        try:
+            await waiter.result(write, deadline)
+        except Exception as error:
+            if or_refuse:
+                reason = f"the audit record could not be written ({_type_of(error)})"
+                raise Refusal("error", reason) from error
+
+
+def _sentence(text: str | None) -> str | None:
+    if text and len(text) > MAX_SENTENCE:
+        # Masked first, so that the cut cannot leave half a credential unrecognised.
+        return f"{sentence(text, limit=len(text))[:MAX_SENTENCE]}..."
+    return text and sentence(text)
+
+
+def _votes(call: Passage) -> tuple[str, ...]:
+    return tuple(sentence(vote) for vote in call.votes)
+
+
+def _type_of(error: BaseException | None) -> str:
+    return type(error).__qualname__

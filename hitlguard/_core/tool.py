@@ -1,0 +1,159 @@
+"""A guarded tool: everything about it that can be worked out before it is called."""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal
+from weakref import WeakSet
+
+from .bind.edits import Editor
+from .bind.frameworks import is_injected
+from .bind.signature import Binder, code_behind, is_async
+from .bind.views import Treatment, Treatments
+from .classify.rules import Condition, Rule, Sum, check_names, excludes_text
+from .record.telemetry import ToolSignals
+from .text import wellformed
+
+if TYPE_CHECKING:
+    from .settings import Settings
+
+Kind = Literal["function", "coroutine", "generator", "async generator"]
+
+decorated: defaultdict[str, WeakSet[Tool]] = defaultdict(WeakSet)
+"""Every live tool that has a function, by name. A stored request can run nothing else."""
+
+_MAX_NAME = 256
+_TREATMENTS: dict[str, Treatment] = {"secret": "secret", "show": "shown", "hide": "hidden"}
+
+
+class Tool:
+    """Without a function it stands for a name given to `check`, whose parameters are unknown."""
+
+    settings: Settings
+    """Set by the guard, and replaced whole whenever the guard is configured."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any] | None,
+        options: Mapping[str, Any],
+        guard: object,
+        *,
+        follows_default_tier: bool = False,
+    ) -> None:
+        self.function = function
+        self.options = options
+        # Keeps the guard alive, so that the test fixture can still find it.
+        self.guard = guard
+        self.follows_default_tier = follows_default_tier
+        self.name = wellformed(options.get("name") or _name_of(function))
+        if len(self.name) > _MAX_NAME:
+            raise ValueError(f"a tool's name may be at most {_MAX_NAME} characters long")
+        self.server: str | None = options.get("server") and wellformed(options["server"])
+        self.reason_parameter: str | None = options.get("reason_parameter")
+        self.summary: Callable[[Any], str] | None = options.get("summary")
+        self.kind = _kind_of(function)
+        self.binder = None if function is None else Binder(function, self.name)
+        self.editor = Editor(self.binder)
+        self.signals = ToolSignals(self.name, self.server)
+        self.treatments = Treatments()
+        self.injected: frozenset[str] = frozenset()
+        self.never_text: frozenset[str] = frozenset()
+        if self.binder:
+            self._read_signature(self.binder)
+        self._apply_visibility()
+        self.rules = self._fit_rules()
+
+    @cached_property
+    def description(self) -> str | None:
+        doc = self.binder and self.binder.function.__doc__
+        return wellformed(inspect.cleandoc(doc)) if isinstance(doc, str) else None
+
+    @property
+    def is_async(self) -> bool:
+        return self.kind in ("coroutine", "async generator")
+
+    def is_masked(self, name: str) -> bool:
+        return self.treatments[name] in ("secret", "credential")
+
+    def _read_signature(self, binder: Binder) -> None:
+        if self.reason_parameter in binder.parameters:
+            raise ValueError(
+                f"{self.name} already has a parameter {self.reason_parameter!r}; "
+                "give reason_parameter another name"
+            )
+        for index, (name, parameter) in enumerate(binder.parameters.items()):
+            annotation = binder.annotation(name)
+            # Stored, so that no call has to judge the name again.
+            self.treatments[name] = self.treatments[name]
+            if is_injected(parameter, annotation):
+                self.treatments[name] = "hidden"
+                self.injected |= {name}
+            elif index == 0 and name in ("self", "cls") and _is_method(binder.function):
+                self.treatments[name] = "owner"
+            elif excludes_text(annotation):
+                self.never_text |= {name}
+
+    def _apply_visibility(self) -> None:
+        taken: set[str] = set()
+        for option, treatment in _TREATMENTS.items():
+            names = self.options.get(option, ())
+            check_names(option, names, self.binder)
+            for name in taken.intersection(names):
+                raise ValueError(f"{name!r} can be in only one of secret, show and hide")
+            taken.update(names)
+            self.treatments.update(dict.fromkeys(names, treatment))
+        editable = self.options.get("editable")
+        if isinstance(editable, frozenset):
+            check_names("editable", editable, self.binder)
+            for name in editable:
+                if self.treatments[name] in ("secret", "hidden", "owner"):
+                    raise ValueError(f"the approver cannot see {name!r}; remove it from editable")
+
+    def _fit_rules(self) -> tuple[Condition | Sum, ...]:
+        rules = self.options.get("rule", ())
+        if rules and self.options.get("tier") == 1:
+            raise ValueError("a rule has no effect with tier=1; use tier=2 or tier=3")
+        if self.function is not None and not self.is_async:
+            functions: list[tuple[str, Any]] = [
+                ("rule", rule.when) for rule in rules if isinstance(rule, Rule)
+            ]
+            functions += [
+                (name, self.options.get(name)) for name in ("impact", "on_edit", "on_deny")
+            ]
+            for option, function in functions:
+                if callable(function) and is_async(function):
+                    raise TypeError(f"{self.name} is not async, so its {option} cannot be async")
+        if self.options.get("on_edit") and "generator" in self.kind:
+            raise TypeError("on_edit needs one result, which a generator does not have")
+        label = self.options.get("group") or self.name
+        return tuple(
+            Condition(rule, self.binder)
+            if isinstance(rule, Rule)
+            else Sum(rule, self.binder, label)
+            for rule in rules
+        )
+
+
+def _name_of(function: object) -> str:
+    while isinstance(function, partial) and not hasattr(function, "__name__"):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _kind_of(function: Callable[..., Any] | None) -> Kind:
+    if function is None:
+        return "function"
+    code = code_behind(function)
+    if inspect.isasyncgenfunction(code):
+        return "async generator"
+    if inspect.isgeneratorfunction(code):
+        return "generator"
+    return "coroutine" if is_async(function) else "function"
+
+
+def _is_method(function: object) -> bool:
+    owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+    return bool(owner) and not owner.endswith("<locals>") and not inspect.ismethod(function)

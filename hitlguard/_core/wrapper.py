@@ -1,0 +1,94 @@
+"""Builds the function that stands in for a tool."""
+
+import inspect
+from collections.abc import AsyncGenerator, Callable, Generator
+from functools import partial, update_wrapper
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from . import drivers
+from .bind.signature import signature_of
+from .passage import Passage
+from .tool import Tool
+
+tools_by_wrapper: WeakKeyDictionary[Callable[..., Any], Tool] = WeakKeyDictionary()
+
+
+def wrap(tool: Tool) -> Callable[..., Any]:
+    """Return a real function of the tool's own kind, because frameworks inspect what they get."""
+    assert tool.binder is not None
+    binder, reason_parameter = tool.binder, tool.reason_parameter
+    bind, body = binder.bind, binder.function
+
+    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Passage:
+        reason = kwargs.pop(reason_parameter, None) if reason_parameter else None
+        if binder.is_partial:
+            args, kwargs = binder.fixed[0] + args, {**binder.fixed[1], **kwargs}
+        call = Passage(tool, bind(*args, **kwargs), (args, kwargs))
+        call.reason = reason
+        return call
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return drivers.run(begin(args, kwargs), body)
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        return await drivers.arun(begin(args, kwargs), body)
+
+    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        return (yield from drivers.iterate(begin(args, kwargs), body))
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        iteration = drivers.AsyncIteration(begin(args, kwargs), body)
+        if instead := await iteration.start():
+            yield instead[0]
+            return
+        sent, thrown = None, None
+        while True:
+            try:
+                item = await iteration.step(sent, thrown)
+            except StopAsyncIteration:
+                return
+            try:
+                sent, thrown = (yield item), None
+            except BaseException as error:
+                thrown = error
+
+    kinds: dict[str, Callable[..., Any]] = {
+        "function": function,
+        "coroutine": coroutine,
+        "generator": generator,
+        "async generator": async_generator,
+    }
+    wrapper = kinds[tool.kind]
+    _impersonate(wrapper, tool)
+    tools_by_wrapper[wrapper] = tool
+    return wrapper
+
+
+def _impersonate(wrapper: Any, tool: Tool) -> None:
+    original, binder = tool.function, tool.binder
+    assert original is not None and binder is not None
+    is_routine = inspect.isroutine(original)
+    # The attributes of a callable object are its state, and a copy of that would go stale.
+    update_wrapper(wrapper, original, updated=["__dict__"] if is_routine else [])
+    if not hasattr(original, "__name__"):
+        wrapper.__name__ = wrapper.__qualname__ = tool.name
+    if isinstance(original, partial):
+        wrapper.__doc__ = vars(original).get("__doc__", binder.function.__doc__)
+    if is_routine and not tool.reason_parameter:
+        return
+    signature = signature_of(original)
+    parameters = [
+        parameter.replace(annotation=binder.resolved_if_possible(parameter.annotation))
+        for parameter in signature.parameters.values()
+    ]
+    if tool.reason_parameter:
+        added = inspect.Parameter(
+            tool.reason_parameter, inspect.Parameter.KEYWORD_ONLY, annotation=str
+        )
+        parameters = sorted([*parameters, added], key=lambda parameter: parameter.kind)
+    returns = binder.resolved_if_possible(signature.return_annotation)
+    # Some frameworks read the signature, and others the annotations.
+    wrapper.__signature__ = signature.replace(parameters=parameters, return_annotation=returns)
+    annotations = {**{p.name: p.annotation for p in parameters}, "return": returns}
+    wrapper.__annotations__ = {n: a for n, a in annotations.items() if a is not signature.empty}
