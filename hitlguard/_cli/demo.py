@@ -1,0 +1,7 @@
+"""The demo commands."""
+
+from .common import Commands
+
+
+def register(commands: Commands) -> None:
+    pass

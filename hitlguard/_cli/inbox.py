@@ -1,0 +1,7 @@
+"""The inbox commands."""
+
+from .common import Commands
+
+
+def register(commands: Commands) -> None:
+    pass

@@ -1,0 +1,29 @@
+"""`hitlguard policy check`."""
+
+import argparse
+
+from .. import Guard, Policy
+from .common import Commands
+
+
+def register(commands: Commands) -> None:
+    policy = commands.add_parser("policy", help="check a policy file")
+    check = policy.add_subparsers(metavar="ACTION", required=True).add_parser(
+        "check",
+        help="validate a policy file, and show each tool's tier and why",
+        epilog="Exit status: 0 if all is well, 1 if an entry matches no TOOL, 2 for a bad file.",
+    )
+    check.add_argument("file", metavar="FILE", help="a .toml, .yaml or .json file")
+    check.add_argument("tools", metavar="TOOL", nargs="*", help="default: the file's own entries")
+    check.set_defaults(run=_check)
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    policy = Policy.load(arguments.file)
+    description = Guard(policy=policy).describe(arguments.tools or policy.names())
+    print(description)
+    if not arguments.tools:
+        if policy.keywords:
+            print(f"Tier 3 by keyword: {', '.join(policy.keywords)}")
+        print(f"Any other tool: tier {policy.default_tier}")
+    return 1 if description.unmatched else 0

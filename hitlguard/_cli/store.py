@@ -1,0 +1,7 @@
+"""The store commands."""
+
+from .common import Commands
+
+
+def register(commands: Commands) -> None:
+    pass

@@ -1,0 +1,74 @@
+"""What the `hitl` fixture gives a test."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+from .._core.classify.ledger import Ledger, Limits
+from .._core.records import AuditEvent, Decision, Request
+from .._guard import Guard
+from ._fake import FakeConfirmer, Signal
+
+
+class Hitl:
+    """Queue one answer for each prompt that the test expects, then call the code under test."""
+
+    def __init__(self) -> None:
+        self._confirmer = FakeConfirmer()
+        self.requests: list[Request] = self._confirmer.requests
+        self.events: list[AuditEvent] = []
+
+    def approve(
+        self,
+        by: str | Sequence[str] | None = None,
+        arguments: Mapping[str, Any] | None = None,
+        reason: str | None = None,
+    ) -> Self:
+        self._confirmer.answers.append(Decision.approve(by, arguments, reason))
+        return self
+
+    def deny(self, reason: str | None = None, by: str | None = None, stop: bool = False) -> Self:
+        self._confirmer.answers.append(Decision.deny(reason, by, stop))
+        return self
+
+    def time_out(self) -> Self:
+        """Let the next request time out, without waiting."""
+        self._confirmer.answers.append(Signal.TIMEOUT)
+        return self
+
+    def defer(self) -> Self:
+        """Leave the next request open, so that its call raises `Pending`."""
+        self._confirmer.answers.append(Signal.DEFER)
+        return self
+
+    def problems(self) -> list[str]:
+        """The prompts that had no answer, and the answers that had no prompt."""
+        found = [
+            f"unexpected prompt for {request.tool} with {request.arguments!r:.200}; "
+            "call hitl.approve() or hitl.deny() first"
+            for request in self._confirmer.unexpected
+        ]
+        return found + [f"unused answer: {answer!r}" for answer in self._confirmer.answers]
+
+
+@contextmanager
+def take_over(hitl: Hitl) -> Iterator[None]:
+    """Put every guard, present or made meanwhile, in the hands of `hitl`, with fresh sessions."""
+    forced = {"confirmer": hitl._confirmer, "audit": (hitl.events.append,), "notify": _silence}
+    before, ledgers = Guard._forced, {guard: guard._ledger for guard in Guard._all}
+    try:
+        _install(forced, {})
+        yield
+    finally:
+        _install(before, ledgers)
+
+
+def _install(forced: Mapping[str, Any], ledgers: Mapping[Guard, Ledger]) -> None:
+    Guard._forced = forced
+    for guard in list(Guard._all):
+        guard._ledger = ledgers.get(guard) or Ledger(Limits())
+        guard.configure()
+
+
+def _silence(event: AuditEvent) -> None:
+    """Stands in for the notifier, so that a test messages nobody."""
