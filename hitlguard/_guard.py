@@ -15,7 +15,7 @@ from ._core.passage import Passage
 from ._core.settings import Setup, resolve
 from ._core.text import visible
 from ._core.tool import Tool, decorated
-from ._core.wrapper import tools_by_wrapper, wrap
+from ._core.wrapper import refuse_misplaced, tools_by_wrapper, wrap
 from .confirmers import ConsoleConfirmer
 
 P = ParamSpec("P")
@@ -138,11 +138,7 @@ class Guard:
     def _wrap(self, function: Any, options: Mapping[str, Any], by_policy: bool = False) -> Any:
         if isinstance(function, classmethod | staticmethod):
             return type(function)(self._wrap(function.__func__, options, by_policy))
-        if not callable(function):
-            raise TypeError(
-                f"a {type(function).__name__} is not callable. Put @requires_confirmation directly "
-                "above the def, and give its options by keyword, as in tier=2"
-            )
+        refuse_misplaced(function)
         tool = Tool(function, options, self, follows_default_tier=by_policy)
         with _lock:
             tool.settings = resolve(tool, self._setup)

@@ -14,6 +14,15 @@ from .tool import Tool
 tools_by_wrapper: WeakKeyDictionary[Callable[..., Any], Tool] = WeakKeyDictionary()
 
 
+def refuse_misplaced(function: object) -> None:
+    """Raise if guarding this would leave the real tool unguarded."""
+    if not callable(function):
+        raise TypeError(
+            f"a {type(function).__name__} is not callable. Put @requires_confirmation directly "
+            "above the def, and give its options by keyword, as in tier=2"
+        )
+
+
 def wrap(tool: Tool) -> Callable[..., Any]:
     """Return a real function of the tool's own kind, because frameworks inspect what they get."""
     assert tool.binder is not None
