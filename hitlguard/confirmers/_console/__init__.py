@@ -1,0 +1,77 @@
+"""Asks at the terminal.
+
+A call waits for its turn without a thread. The one whose turn it is has its dialogue on a worker
+thread, so neither a huge argument nor a stuck terminal can stall a loop or outlast the deadline.
+"""
+
+from collections.abc import Mapping
+from concurrent.futures import Future
+from contextvars import copy_context
+from typing import ClassVar, TextIO
+
+from ..._core.ask import workers
+from ..._core.ask.question import Confirmer, Question
+from ..._core.errors import Refusal
+from ..._core.records import Decision
+from .._handover import attend
+from .desk import Desk
+from .dialogue import Dialogue
+from .keyboards import InputEnded
+from .screen import Screen
+from .terminals import find_keyboard
+
+__all__ = ["ConsoleConfirmer", "InputEnded", "ReviewConsole", "Skipped"]
+
+
+class ConsoleConfirmer(Confirmer):
+    """Shows the request on stderr and reads the answer from the terminal, one prompt at a time.
+
+    With no terminal on stdin it reads nothing and refuses the call. In a Jupyter kernel it uses
+    the notebook's input box. `input` and `output` take any text streams in their place. The
+    approver is the operating system's user.
+    """
+
+    _exits: ClassVar[Mapping[str, tuple[str, type[Exception]]]] = {}
+    """Further keys, each with its name and the exception that it raises."""
+
+    def __init__(self, input: TextIO | None = None, output: TextIO | None = None) -> None:
+        if input is not None and not hasattr(input, "readline"):
+            raise TypeError(f"input must be a text stream, not {type(input).__name__}")
+        if output is not None and not hasattr(output, "write"):
+            raise TypeError(f"output must be a text stream, not {type(output).__name__}")
+        if any("b" in str(getattr(stream, "mode", "")) for stream in (input, output)):
+            raise TypeError("input and output must be opened in text mode, not binary")
+        self._input, self._output = input, output
+
+    async def ask(self, question: Question) -> Decision:
+        keyboard = find_keyboard(self._input)
+        async with Desk.turn(keyboard, question) as desk:
+            # With stderr redirected, someone would otherwise answer a prompt they cannot see.
+            screen = Screen(self._output, keyboard.terminal_path())
+            dialogue = Dialogue(question, desk, keyboard, screen, self._exits)
+            work: Future[Decision] = Future()
+            context = copy_context()
+
+            def talk() -> None:
+                try:
+                    work.set_result(context.run(dialogue.run))
+                except BaseException as error:
+                    work.set_exception(error)
+
+            workers.start(talk, lambda: None)
+            try:
+                return await attend(question, work, dialogue.stop)
+            except InputEnded:
+                if self._exits:
+                    raise
+                raise Refusal("error", "the console's input ended before an answer") from None
+
+
+class Skipped(Exception):
+    """The reviewer left the request open."""
+
+
+class ReviewConsole(ConsoleConfirmer):
+    """For stepping through a queue: `k` raises `Skipped`, and `q` or Ctrl-D `InputEnded`."""
+
+    _exits: ClassVar = {"k": ("skip", Skipped), "q": ("quit", InputEnded)}

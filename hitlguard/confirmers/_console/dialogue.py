@@ -1,0 +1,208 @@
+"""One request's questions and answers at the console. It blocks, and so has a thread."""
+
+import os
+import re
+import sys
+import textwrap
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from pydantic_core import from_json
+
+from ..._core.ask.question import Question
+from ..._core.clock import steady
+from ..._core.errors import Refusal, TimedOut
+from ..._core.records import Decision
+from ..._core.text import wellformed
+from .desk import Desk
+from .keyboards import GLANCE, MAX_LINE, InputEnded, Keyboard
+from .screen import Screen
+
+_QUESTION = "Approve? [y/n] "
+# Seconds after a prompt closes unanswered in which a hand may still be on its way to the keys.
+_REACTION = 1.0
+_LAST_LINES = 50
+_COMMAND = re.compile(r"([^\s,:.!]*)[\s,:.!]*(.*)", re.DOTALL)
+
+
+class Dialogue:
+    def __init__(
+        self,
+        question: Question,
+        desk: Desk,
+        keyboard: Keyboard,
+        screen: Screen,
+        exits: Mapping[str, tuple[str, type[Exception]]],
+    ) -> None:
+        self._question, self._desk, self._exits = question, desk, exits
+        self._keyboard, self._screen = keyboard, screen
+        self._changes: dict[str, Any] = {}
+        self._stopped = self._shown = self._heard = self._folded = False
+
+    def stop(self) -> None:
+        """Close the prompt. Any thread may call this."""
+        self._stopped = True
+
+    def run(self) -> Decision:
+        while not self._desk.in_use.acquire(timeout=GLANCE):
+            self._check_open()
+        try:
+            self._drop_late_answer()
+            return self._converse()
+        except TimedOut:
+            if not self._shown:
+                raise
+            self._desk.abandoned = self._keyboard, steady()
+            why = "Time is up" if self._question.deadline.passed() else "The call was cancelled"
+            with suppress(OSError, ValueError):
+                self._screen.write("\n")
+                self._say(f"{why}. This prompt is closed.")
+                self._keyboard.drop_typed()
+                raise TimedOut(ignored=not self._heard) from None
+            raise
+        except InputEnded:
+            with suppress(OSError, ValueError):
+                self._screen.write("\n")
+            raise
+        except (OSError, ValueError) as error:
+            reason = f"the console could not be read or written ({type(error).__name__})"
+            raise Refusal("error", reason) from error
+        finally:
+            self._desk.in_use.release()
+
+    def _drop_late_answer(self) -> None:
+        if self._desk.abandoned:
+            earlier, closed = self._desk.abandoned
+            self._keyboard.take_over(earlier)
+            self._desk.abandoned = self._keyboard, closed
+            with suppress(InputEnded):
+                while self._keyboard.poll() is not None or steady() < closed + _REACTION:
+                    self._check_open()
+            self._desk.abandoned = None
+
+    def _converse(self) -> Decision:
+        line = self._show()
+        while True:
+            match = _COMMAND.fullmatch(line.strip())
+            assert match is not None
+            word, rest = match[1].lower(), match[2]
+            request = self._question.request
+            # "yes, but..." is not a yes.
+            if word in ("y", "yes") and not rest:
+                return Decision.approve(_os_user(), self._changes or None)
+            if word in ("n", "no", "s", "stop"):
+                stop = word[0] == "s" and request.session_id is not None
+                return Decision.deny(rest or None, _os_user(), stop)
+            for key, (name, error) in self._exits.items():
+                if word in (key, name):
+                    raise error
+            if word in ("v", "view"):
+                line = self._show(full=True)
+            elif word in ("e", "edit") and request.editable:
+                self._edit(rest)
+                line = self._show()
+            elif not line.strip():
+                # Other output may have pushed the request off the screen.
+                line = self._show()
+            else:
+                self._say("That is not one of the answers.")
+                line = self._read(_QUESTION, self._keys(self._screen.frame().columns))
+
+    def _show(self, *, full: bool = False) -> str:
+        """Draw the request, and return a line that was typed after it appeared."""
+        frame = self._screen.frame()
+        lines = frame.draw(self._question.request, full=full, edited=bool(self._changes))
+        self._folded = frame.folded
+        lines += self._keys(frame.columns)
+        self._check_open()
+        # A long request takes time to scroll by, and keys pressed meanwhile do not count.
+        if lines[:-_LAST_LINES]:
+            self._screen.write(_joined(lines[:-_LAST_LINES]))
+        self._keyboard.drop_typed()
+        return self._read(_QUESTION, lines[-_LAST_LINES:])
+
+    def _keys(self, columns: int) -> list[str]:
+        request = self._question.request
+        keys = ["y: yes", "n [reason]: no"]
+        if request.session_id is not None:
+            keys.append("s [reason]: no, and stop")
+        if request.editable:
+            keys.append("e: edit")
+        keys.append("v: view all (some is folded)" if self._folded else "v: view all")
+        keys += [f"{key}: {name}" for key, (name, _) in self._exits.items()]
+        unbroken = "   ".join(key.replace(" ", "_") for key in keys)
+        return [row.replace("_", " ") for row in textwrap.wrap(unbroken, columns)]
+
+    def _edit(self, name: str) -> None:
+        """Change one argument, until the change is valid or the person enters nothing."""
+        request = self._question.request
+        name = name or (request.editable[0] if len(request.editable) == 1 else "")
+        while name not in request.editable:
+            self._say(f"Editable: {', '.join(request.editable)}")
+            if not (name := self._read("Which one? ").strip()):
+                return
+        current = request.arguments.get(name)
+        self._say(
+            f"Type {name} as {'text' if isinstance(current, str) else 'JSON'}. Enter keeps it."
+        )
+        while (text := self._read("New value: ")).strip():
+            try:
+                change = {name: _parse(text, current)}
+                self._question = self._question.edited(change)
+            except Refusal as refusal:
+                self._say(f"Not changed: {refusal}")
+            else:
+                self._changes.update(change)
+                return
+
+    def _say(self, text: str) -> None:
+        self._screen.write(_joined(self._screen.frame().remark(text)))
+
+    def _read(self, prompt: str, above: list[str] | None = None) -> str:
+        if above:
+            self._screen.write(_joined(above))
+        self._screen.write(self._keyboard.offer(prompt))
+        self._shown = True
+        line = None
+        while line is None:
+            self._check_open()
+            line = self._keyboard.poll()
+        self._heard = True
+        if len(line) > MAX_LINE:
+            raise Refusal("error", f"the console's answer is over {MAX_LINE:,} characters long")
+        if not self._keyboard.echoes:
+            self._screen.write("\n")
+        return wellformed(line.rstrip("\r\n"))
+
+    def _check_open(self) -> None:
+        if self._stopped or not self._question.is_open():
+            raise TimedOut
+
+
+def _joined(lines: list[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _parse(text: str, current: object) -> object:
+    """Text stays text, so that 007 is not 7. In double quotes, it is read as JSON."""
+    try:
+        value = from_json(text, allow_inf_nan=False)
+    except ValueError:
+        if isinstance(current, str | None):
+            return text
+        raise Refusal("invalid_edit", "that is not JSON; put text in double quotes") from None
+    return text if isinstance(current, str) and not isinstance(value, str) else value
+
+
+def _os_user() -> str:
+    # Not `getpass.getuser`: it believes environment variables, and `approvers` trusts this name.
+    if sys.platform == "win32":
+        return os.getlogin()
+    else:
+        import pwd
+
+        try:
+            return pwd.getpwuid(os.getuid()).pw_name
+        except KeyError:
+            return f"uid {os.getuid()}"
