@@ -7,6 +7,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from . import drivers
+from .bind.docstrings import with_reason
+from .bind.placement import refuse_bypass, refuse_unseen_arguments
 from .bind.signature import signature_of
 from .passage import Passage
 from .tool import Tool
@@ -16,6 +18,7 @@ tools_by_wrapper: WeakKeyDictionary[Callable[..., Any], Tool] = WeakKeyDictionar
 
 def refuse_misplaced(function: object) -> None:
     """Raise if guarding this would leave the real tool unguarded."""
+    refuse_bypass(function)
     if not callable(function):
         raise TypeError(
             f"a {type(function).__name__} is not callable. Put @requires_confirmation directly "
@@ -28,6 +31,8 @@ def wrap(tool: Tool) -> Callable[..., Any]:
     assert tool.binder is not None
     binder, reason_parameter = tool.binder, tool.reason_parameter
     bind, body = binder.bind, binder.function
+    if tool.injected:
+        refuse_unseen_arguments(body)
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Passage:
         reason = kwargs.pop(reason_parameter, None) if reason_parameter else None
@@ -96,6 +101,9 @@ def _impersonate(wrapper: Any, tool: Tool) -> None:
             tool.reason_parameter, inspect.Parameter.KEYWORD_ONLY, annotation=str
         )
         parameters = sorted([*parameters, added], key=lambda parameter: parameter.kind)
+        wrapper.__doc__ = with_reason(
+            wrapper.__doc__, added.name, is_only_parameter=len(parameters) == 1
+        )
     returns = binder.resolved_if_possible(signature.return_annotation)
     # Some frameworks read the signature, and others the annotations.
     wrapper.__signature__ = signature.replace(parameters=parameters, return_annotation=returns)

@@ -1,11 +1,35 @@
-"""Notices when the async caller of a sync tool in a worker thread has given up."""
+"""Notices when the async caller of a sync tool has given up."""
 
+import asyncio
 import sys
-from contextlib import suppress
+
+from ..errors import Refusal
 
 
 def check_thread_caller() -> None:
-    """Raise the caller's cancellation, where its framework lets a worker thread see it."""
-    if from_thread := sys.modules.get("anyio.from_thread"):
-        with suppress(RuntimeError):  # This is not one of anyio's threads.
-            from_thread.check_cancelled()
+    """Raise if the caller has given up, where anyio lets a blocked thread see it.
+
+    That covers both MCP servers and Pydantic AI's tool timeout. Plain asyncio shows a thread
+    nothing, which is what `hitlguard.integrations.in_thread` is for.
+    """
+    # By attribute, because another thread may still be importing the module.
+    check_cancelled = getattr(sys.modules.get("anyio.from_thread"), "check_cancelled", None)
+    if check_cancelled is None:
+        return
+    try:
+        check_cancelled()
+    except RuntimeError:  # This is not one of anyio's workers.
+        _check_blocked_loop()
+
+
+def _check_blocked_loop() -> None:
+    """A sync tool on the loop's own thread keeps its caller's timer from firing."""
+    try:
+        asyncio.get_running_loop()
+        anyio = sys.modules["anyio"]
+        overdue = anyio.current_effective_deadline() <= anyio.current_time()
+    except RuntimeError:
+        return
+    if overdue:
+        # Not a cancellation: no scope has sent one yet, so none would catch it.
+        raise Refusal("expired", "its caller's own timeout has passed")

@@ -1,0 +1,121 @@
+"""Asks through LangGraph's `interrupt`."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from langgraph.config import get_config
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Command, Interrupt, interrupt
+
+from .._core.ask.question import Question
+from .._core.errors import Refusal
+from .._core.passage import Passage
+from .._core.records import Decision, Request
+from . import _pausing
+from ._pausing import Answer, PausingConfirmer, Ticket
+
+__all__ = ["InterruptConfirmer", "answer", "pending"]
+
+T = TypeVar("T")
+
+_REMEMBERED = 10_000
+_lock = threading.RLock()
+# By `Ticket.call`. LangGraph cannot be asked whether a call was interrupted before.
+_asked: OrderedDict[str, Ticket] = OrderedDict()
+# By `Ticket.call`. Parallel calls in one node draw from one list of answers, in any order.
+_drawn: OrderedDict[str, tuple[Answer, ...]] = OrderedDict()
+
+
+class InterruptConfirmer(PausingConfirmer):
+    """Interrupts the graph, which needs a checkpointer.
+
+    A request can be answered for `ttl` seconds, whatever the tool's `timeout`. An answer works once
+    in this process, or with `queue=` once among all the processes that share the queue.
+    """
+
+    def has_asked(self, call: Passage) -> bool:
+        task = _current_task() if _asked else None
+        return task is not None and _pausing.identify(call, task, call.call_id) in _asked
+
+    async def exchange(self, question: Question, call: Passage) -> Answer | BaseException:
+        task = _current_task()
+        if task is None:
+            raise Refusal("error", "InterruptConfirmer works only inside a LangGraph run")
+        identity = _pausing.identify(call, task, call.call_id)
+        ticket = _asked.get(identity)
+        # A node starts again on every resume, also for a call that has no answer yet.
+        is_known = (
+            ticket is not None
+            and _pausing.spent.is_open(ticket)
+            and await _pausing.fits(ticket, question, identity)
+        )
+        if ticket is not None and is_known:
+            _pausing.continue_request(question, ticket)
+        else:
+            ticket = await self.issue(question, identity)
+        try:
+            while True:
+                found = _draw(identity, _pausing.pack_question(question.request, ticket))
+                if found.ticket == ticket or await _pausing.fits(found.ticket, question, identity):
+                    return found
+        except GraphInterrupt as signal:
+            _remember(_asked, identity, ticket)
+            return signal
+
+
+def pending(interrupts: Iterable[Interrupt[Any]]) -> list[Request]:
+    """The guard's requests among a paused run's interrupts, such as `result["__interrupt__"]`."""
+    return _pausing.requests_in(_values_of(interrupts))
+
+
+def answer(
+    interrupts: Iterable[Interrupt[Any]], decisions: Mapping[str, Decision | bool]
+) -> Command[Any]:
+    """The input that resumes the run with decisions, given by request id."""
+    answers = _pausing.pack_answers(_values_of(interrupts), decisions)
+    for found in filter(None, map(Answer.unpack, answers.values())):
+        _remember(_asked, found.ticket.call, found.ticket)
+    return Command(resume=answers)
+
+
+def _values_of(interrupts: Iterable[Interrupt[Any]]) -> dict[str, Any]:
+    listed = list(interrupts)
+    if not all(isinstance(each, Interrupt) for each in listed):
+        raise TypeError('give the interrupts: result["__interrupt__"] or state.interrupts')
+    return {each.id: each.value for each in listed}
+
+
+def _current_task() -> str | None:
+    try:
+        task: str | None = get_config().get("configurable", {}).get("checkpoint_ns")
+    except RuntimeError:
+        return None
+    return task or None
+
+
+def _draw(identity: str, payload: dict[str, Any]) -> Answer:
+    """Take the node's answers until one is for this call, and keep the others for their calls."""
+    with _lock:
+        while identity not in _drawn:
+            found = Answer.unpack(interrupt(payload))
+            if found is None:
+                raise Refusal(
+                    "error",
+                    "the resume value does not say what was approved; resume the run with "
+                    "hitlguard.integrations.langgraph.answer()",
+                )
+            _remember(_drawn, found.ticket.call, (*_drawn.get(found.ticket.call, ()), found))
+        first, *rest = _drawn.pop(identity)
+        if rest:
+            _drawn[identity] = tuple(rest)
+        return first
+
+
+def _remember(memory: OrderedDict[str, T], key: str, value: T) -> None:
+    with _lock:
+        memory[key] = value
+        memory.move_to_end(key)
+        if len(memory) > _REMEMBERED:
+            memory.popitem(last=False)
