@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from contextvars import copy_context
 
 import pytest
+from hypothesis import strategies as st
 
 from hitlguard import Denied, Guard
 
@@ -70,3 +71,32 @@ def in_background(function, /, *args, **kwargs):
 
     threading.Thread(target=work, daemon=True).start()
     return future
+
+
+any_text = st.text(
+    st.characters(exclude_categories=())
+    | st.sampled_from("\x1b\n\r\0 \u202e\u200d\u2028\ud800<@*`")
+)
+_leaves = (
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.builds(pow, st.just(10), st.sampled_from([19, 300, 3000]))
+    | st.floats()
+    | any_text
+    | st.binary()
+    | st.decimals(allow_nan=False)
+    | st.datetimes()
+    | st.uuids()
+    | st.complex_numbers()
+)
+any_value = st.recursive(
+    _leaves,
+    lambda values: (
+        st.lists(values)
+        | st.tuples(values)
+        | st.dictionaries(_leaves, values)
+        | st.frozensets(_leaves)
+    ),
+    max_leaves=12,
+)

@@ -93,9 +93,9 @@ class Paused(BaseException):
 
 
 class Planned(Exception):
-    """The call joined a dry-run plan, and its caller gets `placeholder` for a result."""
+    """The call is held back, as by a dry run, and its caller gets `placeholder` for a result."""
 
-    def __init__(self, placeholder: str) -> None:
+    def __init__(self, placeholder: Any) -> None:
         self.placeholder = placeholder
 
 

@@ -54,6 +54,9 @@ def classify(call: Passage) -> bool:
                 _weigh(
                     call, rule, min(tier, 2) if promotable and call.promoted_by else tier, verdict
                 )
+        # Otherwise a rule that exempts the call on resume would override a person's no.
+        if settings.confirmer.pauses and call.tier < 3 and settings.confirmer.has_asked(call):
+            _raise_tier(call, 3, "it was put to a person before the run paused")
         history = call.history
         if settings.ledger.has_seen_session:
             oversight.watch(call)
@@ -176,7 +179,9 @@ async def _confirm(call: Passage, waiter: Waiter) -> None:
     if confirmer.defers:
         await confirmer.recall(question)
 
-    oversight.open_request(call, prompts=not confirmer.defers)
+    oversight.open_request(
+        call, prompts=(confirmer.pauses or not confirmer.defers) and not call.resumed
+    )
     try:
         if not call.resumed:
             trail.record_request(call)
@@ -243,6 +248,8 @@ def _approves_on_timeout(call: Passage, timeout: TimedOut) -> bool:
 def _recheck(call: Passage) -> None:
     if call.history and call.history.stopped:
         raise Refusal("stopped")
+    if call.has_ended and call.has_ended():
+        raise Refusal("expired", "the run that made this call has ended")
     if call.has_changed():
         raise Refusal("changed")
 

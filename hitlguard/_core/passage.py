@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import datetime as dt
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from inspect import isawaitable
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry.trace import Span
 
-from .bind.frameworks import origin_of
+from .bind.frameworks import LANGCHAIN, origin_of
 from .bind.signature import Arguments
 from .bind.views import View
 from .classify.rules import discard
@@ -56,6 +57,7 @@ class Passage:
     resumed = False
     votes: tuple[str, ...] = ()
     changes: dict[str, Any] | None = None
+    has_ended: Callable[[], bool] | None = None
     claims: tuple[Claim, ...] = ()
 
     # Kept by the trail.
@@ -111,10 +113,12 @@ class Passage:
                 found = find(self.call(self.values))
                 if not isinstance(found, Session | None):
                     raise Refusal("error", "the session option must return session(...) or None")
-                session = found
-        if not _SCALARS.issuperset(map(type, self.values.values())) and (
-            origin := origin_of(self.values, self.tool.injected)
-        ):
+                session = found or session
+        # LangChain keeps its ids in a context variable, so even plain values may have an origin.
+        if (
+            LANGCHAIN in sys.modules or not _SCALARS.issuperset(map(type, self.values.values()))
+        ) and (origin := origin_of(self.values, self.tool.call_id_parameter)):
+            self.has_ended = origin.has_ended
             self.call_id = self.call_id or origin.call_id
             if session is None and origin.session_id:
                 session = Session(origin.session_id, origin.user)

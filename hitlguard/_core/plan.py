@@ -273,7 +273,7 @@ class _Reviewer(Confirmer):
     decision: Decision | None = None
 
     def __init__(self, confirmer: Confirmer) -> None:
-        self._confirmer, self.defers = confirmer, confirmer.defers
+        self._confirmer, self.defers, self.pauses = confirmer, confirmer.defers, confirmer.pauses
 
     async def recall(self, question: Question) -> None:
         await self._confirmer.recall(question)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakSet
 
 from .bind.edits import Editor
-from .bind.frameworks import is_injected
+from .bind.frameworks import carries_call_id, is_injected
 from .bind.signature import Binder, code_behind, is_async
 from .bind.views import Treatment, Treatments
 from .classify.rules import Condition, Rule, Sum, check_names, excludes_text
@@ -60,6 +60,7 @@ class Tool:
         self.signals = ToolSignals(self.name, self.server)
         self.treatments = Treatments()
         self.injected: frozenset[str] = frozenset()
+        self.call_id_parameter: str | None = None
         self.never_text: frozenset[str] = frozenset()
         if self.binder:
             self._read_signature(self.binder)
@@ -91,6 +92,8 @@ class Tool:
             if is_injected(parameter, annotation):
                 self.treatments[name] = "hidden"
                 self.injected |= {name}
+                if carries_call_id(annotation):
+                    self.call_id_parameter = name
             elif index == 0 and name in ("self", "cls") and _is_method(binder.function):
                 self.treatments[name] = "owner"
             elif excludes_text(annotation):

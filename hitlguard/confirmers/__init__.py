@@ -4,6 +4,7 @@ from .._core.ask.question import CallbackConfirmer
 from ._combinators import AllOf, DenyOnTimeout, Escalate
 from ._console import ConsoleConfirmer
 from ._event import EventConfirmer
+from ._http import HttpConfirmer
 
 __all__ = [
     "AllOf",
@@ -12,4 +13,5 @@ __all__ = [
     "DenyOnTimeout",
     "Escalate",
     "EventConfirmer",
+    "HttpConfirmer",
 ]

@@ -118,6 +118,13 @@ class Confirmer(ABC):
     defers = False
     """Whether the request outlives the call. It then counts as no prompt and has no timeout."""
 
+    pauses = False
+    """Whether it defers by pausing the agent's run. Each new request then counts as a prompt."""
+
+    def has_asked(self, call: Passage) -> bool:
+        """Whether a confirmer that pauses put this very call to a person before the pause."""
+        return False
+
     async def recall(self, question: Question) -> None:  # noqa: B027
         """Called on a deferring confirmer before anything is recorded.
 

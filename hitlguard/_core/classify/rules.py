@@ -78,7 +78,9 @@ class Reader:
             self.names.remove("call")
         check_names(option, self.names, binder)
         self.reads_all = self._takes_call or self._takes_rest
-        self._only = self.names[0] if len(wanted) == 1 and self.names == self._positional else None
+        self._only = (
+            wanted[0].name if len(wanted) == len(self._positional) == len(self.names) == 1 else None
+        )
 
     def __call__(self, passage: Passage, values: Mapping[str, Any]) -> Any:
         if self._only:

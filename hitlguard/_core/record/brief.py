@@ -19,7 +19,7 @@ MAX_DEPTH = 20
 
 _URL_PASSWORD = re.compile(r"(://[^/\s:]*:)[^/\s]*(?=@)")
 _TOKEN = re.compile(r"(?i)(\bbearer\s+|\bauthorization[\"']?\s*[:=]\s*[\"']?\w+\s+)[^\s\"']+")
-_ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)(=|\"?: ?\"|: )(?=(\"[^\"]*\"|'[^']*'|[^\s&;\"']+))")
+_ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)(=|[\"']: ?|: )(?=(\"[^\"]*\"|'[^']*'|[^\s&;\"']+))")
 _MAY_HOLD_CREDENTIAL = re.compile(r"(?i)[=:]|bearer").search
 
 

@@ -1,0 +1,54 @@
+"""Sets up OTLP export for the demo. The library itself leaves that to the application."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from opentelemetry import metrics, trace
+
+from .._core.errors import needs_extra
+from .._core.record.telemetry import logs
+
+_ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
+
+
+@contextmanager
+def exporting() -> Iterator[None]:
+    """Export spans, log events and metrics from the block, if the environment names a collector."""
+    with ExitStack() as providers:
+        if os.environ.get(_ENDPOINT):
+            try:
+                _install(providers)
+            except ModuleNotFoundError as error:
+                print(f"{_ENDPOINT} is set, but nothing is exported: {error}", file=sys.stderr)
+            else:
+                print(f"Exporting to the collector at {_ENDPOINT}, over HTTP.", flush=True)
+        yield
+
+
+def _install(providers: ExitStack) -> None:
+    with needs_extra("otel"):
+        from opentelemetry.exporter.otlp.proto.http._log_exporter import OTLPLogExporter
+        from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk._logs import LoggerProvider
+        from opentelemetry.sdk._logs.export import BatchLogRecordProcessor
+        from opentelemetry.sdk.metrics import MeterProvider
+        from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+        from opentelemetry.sdk.resources import Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    name = os.environ.get("OTEL_SERVICE_NAME") or "hitlguard-demo"
+    resource = Resource.create({"service.name": name})
+    tracers = TracerProvider(resource=resource)
+    tracers.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    loggers = LoggerProvider(resource=resource)
+    loggers.add_log_record_processor(BatchLogRecordProcessor(OTLPLogExporter()))
+    meters = MeterProvider([PeriodicExportingMetricReader(OTLPMetricExporter())], resource)
+    trace.set_tracer_provider(tracers)
+    logs.set_logger_provider(loggers)
+    metrics.set_meter_provider(meters)
+    for provider in (tracers, loggers, meters):
+        providers.callback(provider.shutdown)

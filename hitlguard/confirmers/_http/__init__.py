@@ -1,0 +1,37 @@
+"""Asks a server. The web code is imported when the first confirmer is made, and not before."""
+
+from ..._core.ask.question import Confirmer, Question
+from ..._core.errors import needs_extra
+from ..._core.records import Decision
+from .._handover import attend
+
+
+class HttpConfirmer(Confirmer):
+    """POSTs the request as JSON, and takes the decision from the reply or by polling.
+
+    `secret` signs each message as Standard Webhooks, and `token` is sent as a bearer token. Plain
+    `http` goes only to loopback, unless `allow_http` is true. Any failure refuses the call. Needs
+    the `http` extra.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        secret: str | bytes | None = None,
+        token: str | None = None,
+        *,
+        allow_http: bool = False,
+    ) -> None:
+        with needs_extra("http"):
+            from .endpoint import Endpoint
+            from .exchange import Exchange
+
+        self._endpoint = Endpoint(url, secret, token, allow_http)
+        self._exchange = Exchange
+
+    def __repr__(self) -> str:
+        return f"<HttpConfirmer {self._endpoint.name}>"
+
+    async def ask(self, question: Question) -> Decision:
+        exchange = self._exchange(self._endpoint, question)
+        return await attend(question, exchange.start(), exchange.stop)

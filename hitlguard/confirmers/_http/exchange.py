@@ -1,0 +1,219 @@
+"""One request's messages: submit it, poll for its decision, and withdraw it on giving up."""
+
+import asyncio
+import math
+import os
+import random
+import ssl
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import NamedTuple
+
+import httpx2
+
+from ..._core.ask.question import Question
+from ..._core.ask.waiting import Latch, Suspending
+from ..._core.clock import Deadline, steady
+from ..._core.errors import Refusal, TimedOut
+from ..._core.records import Decision
+from .endpoint import Endpoint
+from .loop import background_loop
+from .reply import MAX_BYTES, read_decision, read_delay
+
+_ATTEMPTS = 4
+# All in seconds.
+_FIRST_RETRY, _SLOWEST_RETRY, _LONGEST_RETRY_AFTER = 0.25, 2, 300
+_FIRST_POLL, _SLOWEST_POLL = 0.05, 1
+_LONG_POLL = 25
+_PATIENCE = 10
+_LAST_LOOK = 0.25
+# Replies to DELETE that give no sign of an answer or a fault. Not every server has the method.
+_WITHDRAWN = frozenset([200, 202, 204, 404, 405, 410, 501])
+
+# Connection errors. anyio lets an SSLError through once the handshake is over.
+_Unreachable = (httpx2.TransportError, OSError)
+
+
+class _Reply(NamedTuple):
+    status: int
+    """0 if none arrived."""
+    problem: str
+    delay: float = 0
+    location: str | None = None
+    body: bytes = b""
+
+    @property
+    def is_passing_fault(self) -> bool:
+        return self.status in (0, 429) or self.status >= 500
+
+
+class Exchange:
+    """`start` and `stop` are for the caller's thread. The rest runs on the background loop."""
+
+    _client: httpx2.AsyncClient
+
+    def __init__(self, endpoint: Endpoint, question: Question) -> None:
+        self._endpoint, self._question = endpoint, question
+        self._loop = background_loop()
+        self._id = question.request.id
+        if question.changes:
+            # Under its old id, an edited call would be given the answer to the original.
+            self._id += f"-{os.urandom(4).hex()}"
+        self._location: httpx2.URL | None = None
+        self._silent = False
+        """Whether the server has taken the request, and has said only "not yet" since."""
+        self._stopped = False
+        self._waiting: asyncio.Task[Decision] | None = None
+
+    def start(self) -> Future[Decision]:
+        return asyncio.run_coroutine_threadsafe(self._run(), self._loop)
+
+    def stop(self) -> None:
+        """Give up. The caller owns the deadline, so this is also how a slow reply ends."""
+        self._stopped = True
+        self._loop.call_soon_threadsafe(self._interrupt)
+
+    def _interrupt(self) -> None:
+        if self._waiting and self._waiting.cancel():
+            # Again, since a cancellation that lands inside one of anyio's own can be lost.
+            self._loop.call_later(0.1, self._interrupt)
+
+    async def _run(self) -> Decision:
+        if self._stopped:
+            raise TimedOut
+        async with self._endpoint.client() as self._client:
+            self._waiting = asyncio.create_task(self._obtain())
+            if self._stopped:
+                self._interrupt()
+            try:
+                return await self._waiting
+            except (asyncio.CancelledError, TimedOut):
+                if (denial := await self._withdraw()) is not None:
+                    return denial
+                raise TimedOut(ignored=self._silent) from None
+            except Refusal as refusal:
+                if refusal.outcome != "expired" and (denial := await self._withdraw()) is not None:
+                    return denial
+                raise
+
+    async def _obtain(self) -> Decision:
+        reply = await self._submit()
+        if reply.status == 202:
+            self._location, self._silent = self._endpoint.locate(reply.location), True
+            reply = await self._poll(self._location, reply.delay)
+        if reply.status == 200:
+            return read_decision(reply.body, self._id)
+        if reply.status == 410:
+            if self._question.deadline.passed():  # The server has kept the same time as the caller.
+                raise TimedOut
+            raise Refusal("expired", "the approval server has closed the request")
+        if reply.status in (401, 403):
+            remedy = "check the confirmer's token and secret"
+        elif 300 <= reply.status < 400:
+            remedy = "redirects are not followed, so give the confirmer the final URL"
+        elif reply.is_passing_fault:
+            remedy = "check that it is running and can be reached"
+        else:
+            remedy = "check the confirmer's URL and the server's log"
+        raise Refusal("error", f"{self._endpoint.name} {reply.problem}; {remedy}")
+
+    async def _submit(self) -> _Reply:
+        question = self._question
+        request = question.request.model_copy(update={"id": self._id, "approvals": question.needed})
+        body, attempt = request.model_dump_json().encode(), 0
+        while True:
+            # No limit on the reply: a server may hold it until a person has answered.
+            reply = await self._send("POST", self._endpoint.url, body)
+            pause = max(reply.delay, _backoff(attempt))
+            attempt += 1
+            in_time = pause < min(question.deadline.remaining(), _LONGEST_RETRY_AFTER)
+            if not (reply.is_passing_fault and attempt < _ATTEMPTS and in_time):
+                return reply
+            await _sleep(pause)
+
+    async def _poll(self, url: httpx2.URL, pause: float) -> _Reply:
+        deadline, interval, faults = self._question.deadline, _FIRST_POLL, 0
+        while True:
+            # A last look just before the deadline, so that a late no is not taken for silence.
+            if not faults and (spare := deadline.remaining() - _LAST_LOOK) > _FIRST_POLL:
+                pause = min(pause, spare)
+            await _sleep(min(pause, _LONGEST_RETRY_AFTER))
+            started, wait = steady(), math.ceil(min(max(deadline.remaining(), 1), _LONG_POLL))
+            reply = await self._send("GET", url, wait=wait, limit=wait + _PATIENCE)
+            if reply.status == 202:
+                # A server that held the poll is asked again at once.
+                pause, faults = interval - (steady() - started), 0
+                interval = min(interval * 2, _SLOWEST_POLL)
+            elif reply.is_passing_fault:
+                pause, faults, self._silent = _backoff(faults), faults + 1, False
+            else:
+                return reply
+            pause = max(pause, reply.delay)
+
+    async def _withdraw(self) -> Decision | None:
+        """Tell the server to close the request. It may turn out that a person has said no."""
+        if self._location is None:
+            return None
+        silent, self._silent = self._silent, False
+        with suppress(Refusal):
+            reply = await self._send("DELETE", self._location, limit=_PATIENCE)
+            self._silent = silent and reply.status in _WITHDRAWN
+            if reply.status == 200:
+                decision = read_decision(reply.body, self._id)
+                self._silent = False
+                return None if decision.approved else decision
+        return None
+
+    async def _send(
+        self,
+        method: str,
+        url: httpx2.URL,
+        body: bytes = b"",
+        *,
+        wait: int | None = None,
+        limit: float | None = None,
+    ) -> _Reply:
+        """One message and its reply, within `limit` seconds in all."""
+        headers = self._endpoint.headers(self._id, body)
+        if wait:
+            headers["prefer"] = f"wait={wait}"
+        timeout = httpx2.Timeout(None, connect=_PATIENCE)
+        message = self._client.stream(method, url, content=body, headers=headers, timeout=timeout)
+        try:
+            async with asyncio.timeout(limit), message as response:
+                status, received = response.status_code, bytearray()
+                if status not in (202, 410):
+                    self._silent = False
+                # A poll's body is read only so that its connection can be used again.
+                if status == 200 or (status == 202 and method == "GET"):
+                    async for chunk in response.aiter_raw():
+                        received += chunk
+                        if len(received) > MAX_BYTES:
+                            self._silent = False
+                            raise Refusal("error", "the approval server's reply is over 1 MiB")
+        except _Unreachable as error:
+            return _Reply(0, _describe(error))
+        delay = read_delay(response.headers.get("retry-after"))
+        location = response.headers.get("location")
+        return _Reply(status, f"answered {status}", delay, location, bytes(received))
+
+
+def _describe(error: BaseException) -> str:
+    """Only types, because the text of an error may quote a header or the URL."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return "has a certificate that is not trusted (SSL_CERT_FILE can name its authority)"
+        cause = cause.__cause__ or cause.__context__
+    return f"gave no reply ({type(error).__name__})"
+
+
+def _backoff(faults: int) -> float:
+    # Spread out, so that a restarted server does not get every agent back at once.
+    return min(_FIRST_RETRY * 2.0 ** min(faults, 8), _SLOWEST_RETRY) * random.uniform(0.5, 1)
+
+
+async def _sleep(seconds: float) -> None:
+    # Not `asyncio.sleep`, which never ends while a test has frozen the clock.
+    if seconds > 0:
+        await Suspending().wait(Latch(), Deadline(seconds))

@@ -1,0 +1,167 @@
+import asyncio
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
+
+import pytest
+
+from hitlguard import Denied, Guard, Rule
+from hitlguard.testing import FakeConfirmer
+
+NAN = float("nan")
+
+
+@dataclass
+class Order:
+    total: float
+
+
+@pytest.fixture(autouse=True)
+def refusing(request):
+    if "tools" in request.fixturenames:
+        request.getfixturevalue("tools").guard.configure(confirmer=lambda request: False)
+
+
+def test_false_exempts_a_call_as_tier_1(tools):
+    tool = tools.make(rule=lambda amount: amount > 1000)
+    assert tool(1000) == (1000, "acme")
+    assert [(event.type, event.tier) for event in tools.events] == [("succeeded", 1)]
+    assert tools.refusal(tool, 1001).request.triggers == ("rule on amount matched",)
+
+
+@pytest.mark.parametrize("tier", [2, 3])
+@pytest.mark.parametrize("verdict", [None, 0, "", [], "False", 1])
+def test_any_other_verdict_asks_and_says_why(tools, tier, verdict):
+    request = tools.refusal(tools.make(tier=tier, rule=lambda: verdict), 5).request
+    assert request.tier == 3
+    assert f"returned {type(verdict).__name__}" in request.triggers[0]
+
+
+@pytest.mark.parametrize("tier", [2, 3])
+def test_a_rule_that_raises_asks(tools, tier):
+    tool = tools.make(tier=tier, rule=lambda amount: amount > 1000)
+    assert "raised TypeError" in tools.refusal(tool, "5000").request.triggers[0]
+
+
+def test_text_where_the_annotation_allows_none_asks_even_if_the_rule_copes(tools):
+    def wipe(ids: list[int] | None, force: bool = False):
+        return ids
+
+    tool = tools.make(wipe, rule=lambda ids, force: len(ids) > 100 or force is True)
+    assert tool([1, 2]) == [1, 2]
+    assert "text for ids" in tools.refusal(tool, "all").request.triggers[0]
+    assert "text for force" in tools.refusal(tool, [1], "true").request.triggers[0]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [NAN, Decimal("NaN"), Decimal("sNaN"), " -NaN ", [1, [NAN]], {"a": NAN}, Order(NAN), {NAN}],
+)
+@pytest.mark.parametrize("rule", [lambda x: False, lambda call: False, lambda **all: False])
+def test_a_nan_that_the_rule_reads_asks(tools, value, rule):
+    assert (
+        "NaN in x" in tools.refusal(tools.make(lambda x: x, rule=rule), value).request.triggers[0]
+    )
+
+
+def test_a_nan_that_the_rule_does_not_read_is_no_reason_to_ask(tools):
+    assert tools.make(lambda x, y: x, rule=lambda x: False)("Nancy", NAN) == "Nancy"
+
+
+def test_a_rule_sees_positional_keyword_default_and_caught_arguments(tools):
+    def deploy(app, /, env="prod", *hosts, force=False, **extra):
+        return app
+
+    seen = []
+    rules = [
+        lambda env, *, force: bool(seen.append((env, force))),
+        lambda app, **rest: bool(seen.append((app, rest["hosts"], rest["replicas"]))),
+        lambda call: bool(seen.append((call.tool, call.arguments["replicas"], call.session))),
+    ]
+    tools.make(deploy, rule=rules)("web", replicas=3)
+    assert seen == [("prod", False), ("web", (), 3), ("deploy", 3, None)]
+
+
+def test_a_caught_keyword_cannot_shadow_a_parameter(tools):
+    tool = tools.make(lambda amount, /, **extra: 1, rule=lambda **given: given["amount"] > 10)
+    assert tools.refusal(tool, 50, amount=1).outcome == "rejected"
+
+
+def test_a_tool_parameter_named_call_wins(tools):
+    assert tools.make(lambda call: call, rule=lambda call: call != "home")("home") == "home"
+
+
+def test_any_rule_of_a_list_may_match_and_each_match_is_named(tools):
+    def foreign(to):
+        return to != "acme"
+
+    big = Rule(lambda amount: amount > 1000, name="big", message="Over the limit")
+    tool = tools.make(rule=[big, foreign, partial(lambda amount, cap: amount > cap, cap=9999)])
+    assert tools.refusal(tool, 5, "x").request.triggers == ("rule foreign matched",)
+    assert tools.refusal(tool, 5000, "x").request.triggers[0] == "big: Over the limit"
+
+
+def test_a_matching_rule_gives_the_declared_tier(tools):
+    tool = tools.make(tier=2, rule=lambda amount: amount > 10)
+    tool(5), tool(50)
+    assert [(e.type, e.tier) for e in tools.events] == [
+        ("succeeded", 1),
+        ("allowed", 2),
+        ("succeeded", 2),
+    ]
+
+
+def test_an_awaitable_that_is_interrupted_or_fails_asks(tools):
+    async def broken():
+        raise KeyError
+
+    tool = tools.make(rule=lambda: broken(), tier=2)
+    assert "raised KeyError" in tools.refusal(tool, 5).request.triggers[0]
+
+
+def test_async_tools_take_async_rules_and_impacts():
+    async def large(amount):
+        await asyncio.sleep(0)
+        return amount > 10
+
+    async def count(amount):
+        return f"deletes {amount} rows"
+
+    fake = FakeConfirmer(True, False)
+
+    @Guard(confirmer=fake).requires_confirmation(rule=large, impact=count)
+    async def purge(amount):
+        return amount
+
+    assert [asyncio.run(purge(5)), asyncio.run(purge(50))] == [5, 50]
+    with pytest.raises(Denied):
+        asyncio.run(purge(NAN))
+    assert [request.impact for request in fake.requests] == ["deletes 50 rows", "deletes nan rows"]
+
+
+def test_a_value_that_changes_while_an_async_rule_runs_is_refused():
+    async def rule(ids):
+        verdict = len(ids) > 3
+        ids.extend(range(100))
+        return verdict
+
+    @Guard().requires_confirmation(rule=rule)
+    async def purge(ids):
+        pytest.fail("ran")
+
+    with pytest.raises(Denied) as caught:
+        asyncio.run(purge([1]))
+    assert caught.value.outcome == "changed"
+
+
+@pytest.mark.parametrize(
+    ("impact", "text"),
+    [
+        ("Sends {amount:,} EUR to {to}", "Sends 5,000 EUR to {amount}"),
+        (lambda amount: amount * 2, "10000"),
+        (lambda amount: 1 / 0, "unknown: working out the impact failed (ZeroDivisionError)"),
+        ("{amount.missing}", "unknown: working out the impact failed (AttributeError)"),
+    ],
+)
+def test_the_request_gives_the_impact_or_says_that_it_failed(tools, impact, text):
+    assert tools.refusal(tools.make(impact=impact), 5000, "{amount}").request.impact == text
