@@ -35,7 +35,11 @@ def read(path: str | os.PathLike[str]) -> object:
 
 
 def _toml(data: bytes) -> object:
-    return tomllib.loads(data.decode("utf-8-sig"))
+    try:
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except tomllib.TOMLDecodeError as error:
+        hint = "; write true or false in lower case, and text in quotes"
+        raise ValueError(f"{error}{hint if 'Invalid value' in str(error) else ''}") from None
 
 
 def _json(data: bytes) -> object:

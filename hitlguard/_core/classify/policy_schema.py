@@ -46,12 +46,21 @@ def _plain_word(keyword: str) -> str:
     return keyword
 
 
+def _no_glob(name: str) -> str:
+    if re.search(r"[*?\[]", name):
+        raise ValueError("a promotion is for one tool; give its exact name")
+    return name
+
+
 def _seconds(value: object) -> object:
     return value.total_seconds() if isinstance(value, dt.timedelta) else _no_flag(value)
 
 
 def _flag_or_names(value: object) -> object:
-    return _FLAG.validate_python(value) if isinstance(value, str) else value
+    try:
+        return _FLAG.validate_python(value) if isinstance(value, str) else value
+    except ValidationError:
+        raise ValueError("needs true, false or a list of parameters, such as [to]") from None
 
 
 def _day(value: object) -> object:
@@ -125,7 +134,7 @@ class Promotion(_Section):
 
     example = "{tool: restart, by: ops, until: 2027-06-30}"
 
-    tool: Name
+    tool: Annotated[Name, AfterValidator(_no_glob)]
     by: Text
     until: Annotated[dt.date, BeforeValidator(_day)]
     reason: Text | None = None

@@ -1,0 +1,93 @@
+from decimal import Decimal
+
+import pytest
+from freezegun import freeze_time
+
+from hitlguard import Decision, Denied, Guard, Total, dry_run, session
+from hitlguard.testing import FakeConfirmer
+from tests.support import in_background
+
+
+@pytest.fixture
+def pay(tools):
+    tools.guard.configure(confirmer=lambda request: False)
+
+    def make(**options):
+        return tools.make(rule=Total("amount", over=1000, **options), on_deny=lambda denied: None)
+
+    return make
+
+
+def test_the_call_that_takes_the_sum_over_asks_and_is_released_if_refused(pay):
+    tool = pay()
+    assert [bool(tool(amount)) for amount in (400, 400, 400, 200, 1)] == [1, 1, 0, 1, 0]
+
+
+def test_sums_are_exact_across_kinds_of_number(tools):
+    tool = tools.make(rule=Total("amount", over=0.3), confirmer=lambda request: False)
+    assert tool(0.1) and tool(Decimal("0.2")) and tool(0)
+    assert "total of amount is over 0.3" in tools.refusal(tool, 1e-9).request.triggers[0]
+
+
+@pytest.mark.parametrize(
+    "amount", [-900, float("nan"), float("inf"), "5", None, True, Decimal("1e999999999"), [1]]
+)
+def test_a_bad_amount_asks_and_is_not_added(tools, amount):
+    fake = FakeConfirmer(True, False)
+    tool = tools.make(rule=Total("amount", over=1000), tier=3, confirmer=fake)
+    assert tool(amount) and tool(1000) and len(fake.requests) == 1
+    tools.refusal(tool, 1)
+
+
+@pytest.mark.parametrize(("per", "expected"), [("session", [1, 1, 1]), ("user", [1, 0, 1])])
+def test_a_sum_is_kept_for_each_session_or_user(pay, per, expected):
+    tool, ran = pay(per=per), []
+    for id, user in [("a", "ana"), ("b", "ana"), ("a", "bob")]:
+        with session(id, user):
+            ran.append(bool(tool(600)))
+    assert ran == expected
+
+
+def test_old_calls_leave_the_window(pay):
+    tool = pay(window=60)
+    with freeze_time() as clock:
+        assert tool(600) and clock.tick(59) and not tool(600)
+        assert clock.tick(1) and tool(600) and not tool(600)
+
+
+def test_an_edit_counts_the_amount_that_ran(tools):
+    fake = FakeConfirmer(Decision.approve(arguments={"amount": 900}), False)
+    tool = tools.make(rule=Total("amount", over=1000), editable=True, confirmer=fake)
+    assert tool(5000) == (900, "acme") and tool(100)
+    tools.refusal(tool, 1)
+
+
+def test_tools_share_a_sum_only_through_one_total_or_a_group(tools):
+    tools.guard.configure(confirmer=lambda request: False, on_deny=lambda denied: None)
+    one = Total("amount", over=10)
+    made = [tools.make(name=name, rule=one) for name in "ab"]
+    made += [tools.make(name=name, rule=Total("amount", over=10), group="g") for name in "cd"]
+    made += [tools.make(name=name, rule=Total("amount", over=10)) for name in "ef"]
+    assert [bool(tool(6)) for tool in made] == [1, 0, 1, 0, 1, 1]
+
+
+def test_a_total_made_afresh_for_each_check_still_adds_up():
+    guard = Guard(confirmer=lambda request: False)
+    guard.check("pay", {"amount": 6}, rule=Total("amount", over=10))
+    with pytest.raises(Denied):
+        guard.check("pay", {"amount": 6}, rule=Total("amount", over=10))
+
+
+def test_a_plan_counts_when_it_runs_and_not_before(tools):
+    tool = tools.make(rule=Total("amount", over=1000), confirmer=FakeConfirmer(True, False))
+    with dry_run() as plan:
+        tool(600)
+    assert tool(400) and plan.run()
+    tools.refusal(tool, 1)
+
+
+def test_parallel_calls_cannot_pass_the_limit_together(tools, pay):
+    tool = pay()
+    with session("s"):
+        calls = [in_background(tool, 100) for _ in range(64)]
+    assert sum(bool(call.result()) for call in calls) == len(tools.ran) == 10
