@@ -1,7 +1,6 @@
 """`hitlguard demo`: a scripted agent, with no model, meets each of the three tiers."""
 
 import argparse
-import sys
 import tempfile
 from fnmatch import fnmatch
 from pathlib import Path
@@ -32,9 +31,7 @@ def register(commands: Commands) -> None:
 
 
 def _at_the_console(arguments: argparse.Namespace) -> int:
-    # Only temporary files are at stake, so here an answer may also be piped in.
-    piped = sys.stdin is not None and not sys.stdin.isatty()
-    return run(ConsoleConfirmer(input=sys.stdin if piped else None))
+    return run(ConsoleConfirmer())
 
 
 def run(confirmer: AnyConfirmer) -> int:

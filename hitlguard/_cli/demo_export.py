@@ -4,6 +4,8 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from importlib.util import find_spec
 
 from opentelemetry import metrics, trace
 
@@ -29,23 +31,26 @@ def exporting() -> Iterator[None]:
 
 def _install(providers: ExitStack) -> None:
     with needs_extra("otel"):
-        from opentelemetry.exporter.otlp.proto.http._log_exporter import OTLPLogExporter
         from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-        from opentelemetry.sdk._logs import LoggerProvider
-        from opentelemetry.sdk._logs.export import BatchLogRecordProcessor
         from opentelemetry.sdk.metrics import MeterProvider
         from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
         from opentelemetry.sdk.resources import Resource
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+        # These became public in 1.46, and their earlier names warn from then on.
+        private = "" if find_spec("opentelemetry.sdk.logs") else "_"
+        sdk_logs = import_module(f"opentelemetry.sdk.{private}logs")
+        batching = import_module(f"opentelemetry.sdk.{private}logs.export")
+        otlp_logs = import_module(f"opentelemetry.exporter.otlp.proto.http.{private}log_exporter")
+
     name = os.environ.get("OTEL_SERVICE_NAME") or "hitlguard-demo"
     resource = Resource.create({"service.name": name})
     tracers = TracerProvider(resource=resource)
     tracers.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-    loggers = LoggerProvider(resource=resource)
-    loggers.add_log_record_processor(BatchLogRecordProcessor(OTLPLogExporter()))
+    loggers = sdk_logs.LoggerProvider(resource=resource)
+    loggers.add_log_record_processor(batching.BatchLogRecordProcessor(otlp_logs.OTLPLogExporter()))
     meters = MeterProvider([PeriodicExportingMetricReader(OTLPMetricExporter())], resource)
     trace.set_tracer_provider(tracers)
     logs.set_logger_provider(loggers)

@@ -71,7 +71,9 @@ class Exchange:
     def stop(self) -> None:
         """Give up. The caller owns the deadline, so this is also how a slow reply ends."""
         self._stopped = True
-        self._loop.call_soon_threadsafe(self._interrupt)
+        # A request cannot be withdrawn without its Location, which may be just about to arrive.
+        delay = 0 if self._location else _LAST_LOOK
+        self._loop.call_soon_threadsafe(self._loop.call_later, delay, self._interrupt)
 
     def _interrupt(self) -> None:
         if self._waiting and self._waiting.cancel():
@@ -79,12 +81,8 @@ class Exchange:
             self._loop.call_later(0.1, self._interrupt)
 
     async def _run(self) -> Decision:
-        if self._stopped:
-            raise TimedOut
         async with self._endpoint.client() as self._client:
             self._waiting = asyncio.create_task(self._obtain())
-            if self._stopped:
-                self._interrupt()
             try:
                 return await self._waiting
             except (asyncio.CancelledError, TimedOut):
@@ -122,6 +120,8 @@ class Exchange:
         request = question.request.model_copy(update={"id": self._id, "approvals": question.needed})
         body, attempt = request.model_dump_json().encode(), 0
         while True:
+            if self._stopped:
+                raise TimedOut
             # No limit on the reply: a server may hold it until a person has answered.
             reply = await self._send("POST", self._endpoint.url, body)
             pause = max(reply.delay, _backoff(attempt))
@@ -134,6 +134,8 @@ class Exchange:
     async def _poll(self, url: httpx2.URL, pause: float) -> _Reply:
         deadline, interval, faults = self._question.deadline, _FIRST_POLL, 0
         while True:
+            if self._stopped:
+                raise TimedOut
             # A last look just before the deadline, so that a late no is not taken for silence.
             if not faults and (spare := deadline.remaining() - _LAST_LOOK) > _FIRST_POLL:
                 pause = min(pause, spare)
