@@ -4,7 +4,7 @@ import datetime as dt
 import math
 import sys
 import time
-from functools import partial
+from functools import lru_cache, partial
 
 # freezegun replaces `time.monotonic`. A wait needs one clock that keeps running, or it could hang.
 if sys.platform == "win32":
@@ -12,6 +12,7 @@ if sys.platform == "win32":
 else:
     steady = partial(time.clock_gettime, time.CLOCK_MONOTONIC)
 
+_timedelta = lru_cache(maxsize=64)(dt.timedelta)
 _TEN_YEARS = 10 * 365 * 86400
 
 
@@ -48,7 +49,7 @@ class Deadline:
             self.at: dt.datetime | None = None
             self._end = math.inf
         else:
-            self.at = (start or now()) + dt.timedelta(0, seconds)
+            self.at = (start or now()) + _timedelta(0, seconds)
             self._end = steady() + seconds
 
     def remaining(self) -> float:

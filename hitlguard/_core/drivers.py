@@ -40,14 +40,18 @@ async def aleave(call: Passage, result: Any = None, error: BaseException | None 
 
 
 def run(call: Passage, body: Body) -> Any:
+    if not gate.classify(call):
+        try:
+            complete(gate.admit(call, BLOCKING))
+        except (Denied, Planned) as held:
+            return _instead(call, held)
     try:
-        enter(call)
-    except (Denied, Planned) as held:
-        return _instead(call, held)
-    args, kwargs = call.arguments
-    try:
-        with call.scope:
+        args, kwargs = call.arguments
+        if call.span is None:
             result = body(*args, **kwargs)
+        else:
+            with call.scope:
+                result = body(*args, **kwargs)
     except BaseException as error:
         leave(call, None, error)
         raise
@@ -56,12 +60,13 @@ def run(call: Passage, body: Body) -> Any:
 
 
 async def arun(call: Passage, body: Body) -> Any:
+    if not gate.classify(call):
+        try:
+            await gate.admit(call, Suspending())
+        except (Denied, Planned) as held:
+            return await _awaited(_instead(call, held))
     try:
-        await aenter(call)
-    except (Denied, Planned) as held:
-        return await _awaited(_instead(call, held))
-    args, kwargs = call.arguments
-    try:
+        args, kwargs = call.arguments
         with call.scope:
             result = await body(*args, **kwargs)
     except BaseException as error:

@@ -24,7 +24,8 @@ from .clock import NEVER, Deadline, now, steady
 from .errors import Denied, Paused, Pending, Planned, Refusal, TimedOut
 from .passage import Passage, impact_failed
 from .record import trail
-from .records import Decision
+from .records import Decision, EventType
+from .text import wellformed
 
 # Seconds of asking after which the caller's own timeout may be overdue on a blocked loop.
 _A_WHILE = 0.001
@@ -86,7 +87,7 @@ def _weigh(call: Passage, rule: Condition | Sum, tier: int, verdict: object) -> 
 
 def _raise_tier(call: Passage, tier: int, why: str) -> None:
     call.tier = max(call.tier, tier)
-    call.triggers += (call.view.scrub(why),)
+    call.triggers += (why if why.isascii() else wellformed(why),)
 
 
 async def admit(call: Passage, waiter: Waiter) -> None:
@@ -99,7 +100,7 @@ async def admit(call: Passage, waiter: Waiter) -> None:
         if call.tier > 1 or call.settings.tier > 1 or call.imposed:
             if call.history and call.history.stopped:
                 raise Refusal("stopped")
-            if plan := oversight.plan_for(call):
+            if (open_plans or planning.get()) and (plan := oversight.plan_for(call)):
                 call.draft(await _predict(call, waiter, Deadline(call.settings.timeout)), now())
                 raise Planned(plan.add(call))
         if call.tier == 3 or call.imposed:
@@ -172,7 +173,8 @@ def screen(call: Passage) -> None:
 async def _confirm(call: Passage, waiter: Waiter) -> None:
     settings, created = call.settings, now()
     confirmer = call.imposed or settings.confirmer
-    deadline = NEVER if confirmer.defers else Deadline(settings.timeout, created)
+    timeout = None if confirmer.defers else settings.timeout
+    deadline = NEVER if timeout is None else Deadline(timeout, created)
     screen(call)
     impact = settings.impact and await _predict(call, waiter, deadline)
     question = Question(call.draft(impact, created, deadline.at), deadline, waiter, call)
@@ -193,16 +195,17 @@ async def _confirm(call: Passage, waiter: Waiter) -> None:
         try:
             with trail.confirming(call):
                 decision = _verify(question, await confirmer.ask(question))
-        except TimedOut as timeout:
-            if not _approves_on_timeout(call, timeout):
+        except TimedOut as silence:
+            if not _approves_on_timeout(call, silence):
                 raise
             decision = None
         await waiter.check_caller(catch_up=steady() - started > _A_WHILE)
     finally:
         oversight.close_request(call)
 
-    before = trail.brief_of(call)
+    before = None
     if decision is not None and decision.arguments:
+        before = trail.brief_of(call)
         call.edit(decision.arguments)
         oversight.reserve_again(call)
     _recheck(call)
@@ -217,7 +220,7 @@ async def _confirm(call: Passage, waiter: Waiter) -> None:
 
 def _verify(question: Question, answer: object) -> Decision:
     """Return the answer if it is a timely approval by enough of the right people."""
-    decision = require_decision(answer)
+    decision = answer if isinstance(answer, Decision) else require_decision(answer)
     # A no needs no standing and no punctuality: the call is refused either way.
     if not decision.approved:
         assert question.passage is not None
@@ -287,6 +290,7 @@ def _turn_away(call: Passage, error: BaseException) -> BaseException:
 
 def finish(call: Passage, result: Any = None, error: BaseException | None = None) -> None:
     """Record how an admitted call ended. Never raises, so it cannot hide a result."""
+    outcome: EventType
     if error is None:
         outcome = "allowed" if call.tool.function is None and not call.steps else "succeeded"
     else:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import datetime as dt
-import os
 import sys
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
@@ -19,24 +19,32 @@ from .bind.views import View
 from .classify.rules import discard
 from .classify.sessions import Session, entered
 from .errors import Refusal
-from .records import Call, Request
+from .ids import new_id
+from .records import Call, Request, trusted_request
 from .text import wellformed
 
 if TYPE_CHECKING:
     from .ask.question import Claim, Confirmer
     from .classify.ledger import History
     from .classify.totals import Reservation
+    from .settings import Settings
     from .tool import Tool
 
 _SCALARS = frozenset([str, int, float, bool, type(None)])
 _MAX_TEXT = 10_000
 _MAX_ID = 256
+_NO_SPAN = nullcontext()
+_BLANK_REQUEST = {name: info.default for name, info in Request.model_fields.items()}
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Passage:
-    """Most calls use little of this, so the defaults are on the class and cost nothing."""
+    tool: Tool
+    values: dict[str, Any]
+    given: Arguments | None = None
+    """The arguments as the caller passed them, if there was a caller."""
 
-    # Given by whoever starts the call.
+    # Set by whoever starts the call.
     reason: object = None
     call_id: str | None = None
     session: Session | None = None
@@ -46,7 +54,8 @@ class Passage:
     """The calls that this one stands for, if it asks for a dry-run plan."""
 
     # Found by the gate.
-    tier = 3
+    settings: Settings = field(init=False)
+    tier: int = 3
     triggers: tuple[str, ...] = ()
     promoted_by: str | None = None
     history: History | None = None
@@ -54,19 +63,19 @@ class Passage:
     unresolved: tuple[Any, ...] = ()
     fault: BaseException | None = None
     request: Request | None = None
-    resumed = False
+    resumed: bool = False
     votes: tuple[str, ...] = ()
     changes: dict[str, Any] | None = None
     has_ended: Callable[[], bool] | None = None
     claims: tuple[Claim, ...] = ()
 
     # Kept by the trail.
-    id = ""
+    id: str = ""
     span: Span | None = None
-    scope: AbstractContextManager[object] = nullcontext()
+    scope: AbstractContextManager[object] = _NO_SPAN
     """Makes the call's span current."""
-    logs_events = False
-    heard = False
+    logs_events: bool = False
+    heard: bool = False
     """Whether a listener or OpenTelemetry receives this call's events."""
     brief: dict[str, Any] | None = None
     owed: tuple[Future[Any], ...] = ()
@@ -74,12 +83,17 @@ class Passage:
 
     _view: View | None = None
 
-    def __init__(self, tool: Tool, values: dict[str, Any], arguments: Arguments | None = None):
-        self.tool = tool
+    def __post_init__(self) -> None:
         # Read once, so that configuring the guard cannot change the terms of a call under way.
-        self.settings = tool.settings
-        self.values = values
-        self.arguments = arguments or (tool.binder.unbind(values) if tool.binder else ((), {}))
+        self.settings = self.tool.settings
+
+    @property
+    def arguments(self) -> Arguments:
+        """What to call the body with."""
+        if self.given and not self.changes:
+            return self.given
+        assert self.tool.binder is not None
+        return self.tool.binder.unbind(self.values, len(self.given[0]) if self.given else 0)
 
     @property
     def view(self) -> View:
@@ -94,7 +108,7 @@ class Passage:
         return self.tool.name, self.tool.server, self.view.fingerprint()
 
     def identify(self) -> str:
-        self.id = self.id or os.urandom(16).hex()
+        self.id = self.id or new_id()
         return self.id
 
     def call(self, values: Mapping[str, Any]) -> Call:
@@ -115,9 +129,11 @@ class Passage:
                     raise Refusal("error", "the session option must return session(...) or None")
                 session = found or session
         # LangChain keeps its ids in a context variable, so even plain values may have an origin.
-        if (
-            LANGCHAIN in sys.modules or not _SCALARS.issuperset(map(type, self.values.values()))
-        ) and (origin := origin_of(self.values, self.tool.call_id_parameter)):
+        may_have_origin = LANGCHAIN in sys.modules
+        for value in self.values.values():
+            if type(value) not in _SCALARS:
+                may_have_origin = True
+        if may_have_origin and (origin := origin_of(self.values, self.tool.call_id_parameter)):
             self.has_ended = origin.has_ended
             self.call_id = self.call_id or origin.call_id
             if session is None and origin.session_id:
@@ -160,32 +176,36 @@ class Passage:
         self, impact: object, created: dt.datetime, expires: dt.datetime | None = None
     ) -> Request:
         """Make the request. From here on, `has_changed` compares against what it shows."""
-        tool, session, view, approvers = self.tool, self.session, self.view, self.settings.approvers
-        editable = self._editable() if self.settings.editable else ()
+        tool, settings, view = self.tool, self.settings, self.view
         if view.mutable:
             view.fingerprint()
-        self.request = Request(
-            id=self.identify(),
-            tool=tool.name,
-            description=tool.description,
-            tier=self.tier,
-            arguments=view.arguments,
-            triggers=self.triggers,
-            impact=self.words(impact),
-            reason=self.words(self.reason),
-            session_id=session.id if session else None,
-            user=session.user if session else None,
-            server=tool.server,
-            call_id=self.call_id,
-            created_at=created,
-            expires_at=expires,
-            editable=editable,
-            schemas=tool.editor.schemas(editable) if editable else {},
-            approvers=tuple(sorted(approvers)) if isinstance(approvers, frozenset) else None,
-            approvals=self.settings.approvals,
-            denied_before=self.history.denied_before if self.history else (),
-            is_plan=bool(self.steps),
-        )
+        fields = _BLANK_REQUEST.copy()
+        fields["id"] = self.id or self.identify()
+        fields["tool"] = tool.name
+        fields["description"] = tool.description
+        fields["tier"] = self.tier
+        fields["arguments"] = view.arguments.copy()
+        fields["triggers"] = self.triggers
+        fields["server"] = tool.server
+        fields["call_id"] = self.call_id
+        fields["created_at"] = created
+        fields["expires_at"] = expires
+        fields["approvals"] = settings.approvals
+        fields["schemas"] = {}
+        if impact is not None or self.reason is not None:
+            fields.update(impact=self.words(impact), reason=self.words(self.reason))
+        if self.session:
+            fields.update(session_id=self.session.id, user=self.session.user)
+        if self.history:
+            fields["denied_before"] = self.history.denied_before
+        if settings.editable:
+            fields["editable"] = editable = self._editable()
+            fields["schemas"] = tool.editor.schemas(editable)
+        if isinstance(settings.approvers, frozenset):
+            fields["approvers"] = tuple(sorted(settings.approvers))
+        if self.steps:
+            fields["is_plan"] = True
+        self.request = trusted_request(fields)
         return self.request
 
     def preview(self, changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -206,8 +226,6 @@ class Passage:
         view.secrets = [*view.secrets, *self.view.secrets]
         self.values, self.changes, self._view = {**self.values, **typed}, typed, view
         self.brief = None
-        if self.tool.binder:
-            self.arguments = self.tool.binder.unbind(self.values, len(self.arguments[0]))
 
     def _edited(self, changes: Mapping[str, Any]) -> tuple[dict[str, Any], View]:
         typed = self.tool.editor.validate(changes, self._editable())

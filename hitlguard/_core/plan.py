@@ -301,7 +301,7 @@ class _Grant(Confirmer):
 
 
 def _approved_call(planned: Passage, decision: Decision) -> Passage:
-    call = Passage(planned.tool, planned.values, planned.arguments)
+    call = Passage(planned.tool, planned.values, planned.given)
     call.reason, call.call_id, call.session = planned.reason, planned.call_id, planned.session
     call.imposed = _Grant(planned, decision)
     return call

@@ -83,6 +83,20 @@ class Request(BaseModel):
     """Whether this asks for a dry-run plan, whose steps are in `arguments["steps"]`."""
 
 
+_ALL_FIELDS = set(Request.model_fields)
+_set = object.__setattr__
+
+
+def trusted_request(fields: dict[str, Any]) -> Request:
+    """`Request.model_construct` for a dict of every field, at a fraction of its time and memory."""
+    request = object.__new__(Request)
+    _set(request, "__dict__", fields)
+    _set(request, "__pydantic_fields_set__", _ALL_FIELDS)
+    _set(request, "__pydantic_extra__", None)
+    _set(request, "__pydantic_private__", None)
+    return request
+
+
 @dataclass(frozen=True, slots=True)
 class Decision:
     """An approver's answer. Make one with `approve` or `deny`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakSet
 
@@ -56,6 +56,8 @@ class Tool:
         self.summary: Callable[[Any], str] | None = options.get("summary")
         self.kind = _kind_of(function)
         self.binder = None if function is None else Binder(function, self.name)
+        doc = self.binder and self.binder.function.__doc__
+        self.description = wellformed(inspect.cleandoc(doc)) if isinstance(doc, str) else None
         self.editor = Editor(self.binder)
         self.signals = ToolSignals(self.name, self.server)
         self.treatments = Treatments()
@@ -66,11 +68,6 @@ class Tool:
             self._read_signature(self.binder)
         self._apply_visibility()
         self.rules = self._fit_rules()
-
-    @cached_property
-    def description(self) -> str | None:
-        doc = self.binder and self.binder.function.__doc__
-        return wellformed(inspect.cleandoc(doc)) if isinstance(doc, str) else None
 
     @property
     def is_async(self) -> bool:

@@ -170,8 +170,7 @@ class CallbackConfirmer(Confirmer):
 
 
 def require_decision(answer: object) -> Decision:
-    decision = to_decision(answer)
-    if decision is None:
+    if (decision := to_decision(answer)) is None:
         kind = type(answer).__name__
         raise Refusal("error", f"the confirmer returned {kind}, not True, False or a Decision")
     return decision

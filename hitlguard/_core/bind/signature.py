@@ -104,7 +104,18 @@ def _mirror(parameters: Mapping[str, Parameter], name: str) -> Callable[..., dic
     times faster than `Signature.bind`.
     """
     given = [p for p in parameters.values() if p.default is not p.empty]
-    mirror = FunctionType(_code(tuple((p.name, p.kind) for p in parameters.values())), {})
+    names = {f"p{index}": name for index, name in enumerate(parameters)}
+
+    def rename(constant: Any) -> Any:
+        return (
+            tuple(map(rename, constant))
+            if type(constant) is tuple
+            else names.get(constant, constant)
+        )
+
+    code = _template(tuple(p.kind for p in parameters.values()))
+    code = code.replace(co_varnames=rename(code.co_varnames), co_consts=rename(code.co_consts))
+    mirror = FunctionType(code, {})
     mirror.__defaults__ = tuple(p.default for p in given if p.kind in _POSITIONAL)
     mirror.__kwdefaults__ = {p.name: p.default for p in given if p.kind is p.KEYWORD_ONLY}
     mirror.__qualname__ = name
@@ -112,9 +123,9 @@ def _mirror(parameters: Mapping[str, Parameter], name: str) -> Callable[..., dic
 
 
 @lru_cache(maxsize=1024)
-def _code(shape: tuple[tuple[str, Any], ...]) -> CodeType:
-    # `Parameter` accepts only identifiers, so nothing else can reach the compiler.
-    header = inspect.Signature([Parameter(name, kind) for name, kind in shape])
-    entries = ", ".join(f"{name!r}: {name}" for name, _ in shape)
+def _template(kinds: tuple[Any, ...]) -> CodeType:
+    """Compiled once for each shape of signature, with placeholders for the names."""
+    header = inspect.Signature([Parameter(f"p{index}", kind) for index, kind in enumerate(kinds)])
+    entries = ", ".join(f"{name!r}: {name}" for name in header.parameters)
     module = compile(f"def bind{header}: return {{{entries}}}", "<hitlguard>", "exec")
     return next(constant for constant in module.co_consts if isinstance(constant, CodeType))

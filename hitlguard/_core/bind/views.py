@@ -1,30 +1,29 @@
 """The approver's view of a call: a full JSON copy in which declared secrets are masked."""
 
-import dataclasses
-import datetime as dt
 import hashlib
 import json
 import math
-from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Set
-from decimal import Decimal
-from enum import Enum
-from pathlib import PurePath
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal
-from uuid import UUID
-
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 from ..text import wellformed
 from .frameworks import is_context
 from .secrets import MASK, marks_credential, scrub, spellings
+from .shapes import fields_of, shape_of
 
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 100
 # Python refuses to print much longer integers in decimal.
-_LARGEST_INT = 10**4000
+_PRINTABLE_BITS = 13_000
 _SMALL_INT = 2**63
 _WORTH_REMEMBERING = 256
+_NONE: frozenset[str] = frozenset()
+# A subclass may override how it prints, so the base type's own value is shown.
+_BASE_VALUE: dict[str, Callable[[Any], Any]] = {
+    "str": str.__str__,
+    "int": int.__int__,
+    "float": float.__float__,
+}
 
 Treatment = Literal["plain", "shown", "credential", "secret", "hidden", "owner"]
 
@@ -43,22 +42,6 @@ def digest(data: bytes | bytearray) -> str:
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
 
 
-def fields_of(value: Any) -> Mapping[str, Any] | None:
-    """The declared fields of a model, dataclass or named tuple.
-
-    They are read directly, because a serializer or `repr=False` could keep one from the approver.
-    """
-    if isinstance(value, BaseModel):
-        return {
-            name: item for name, item in vars(value).items() if name in type(value).model_fields
-        }
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return dict(zip(value._fields, value, strict=True))
-    return None
-
-
 class _TooLarge(Exception):
     pass
 
@@ -66,18 +49,29 @@ class _TooLarge(Exception):
 class View:
     """One look at a call's values. It never raises: what it cannot copy is named in `flaw`."""
 
-    # Class defaults keep the common call, a few short scalars, cheap.
-    flaw: tuple[Literal["too_large", "error"], str] | None = None
-    inexact: frozenset[str] = frozenset()
-    """Parameters that show a mask, a digest or a `repr`, and so cannot be edited or rebuilt."""
-    mutable = False
-    secrets: Collection[str] = ()
-    _room = MAX_BYTES
-    _concealed: list[Any] | None = None
-    _fingerprint: str | None = None
+    __slots__ = (
+        "_concealed",
+        "_exact",
+        "_fingerprint",
+        "_room",
+        "_seen",
+        "arguments",
+        "flaw",
+        "inexact",
+        "mutable",
+        "secrets",
+    )
 
     def __init__(self, values: Mapping[str, Any], treatments: Treatments) -> None:
         self.arguments: dict[str, Any] = {}
+        self.flaw: tuple[Literal["too_large", "error"], str] | None = None
+        self.inexact: frozenset[str] = _NONE
+        """Parameters that show a mask, a digest or a `repr`, and so cannot be edited or rebuilt."""
+        self.mutable = False
+        self.secrets: Collection[str] = ()
+        self._room = MAX_BYTES
+        self._concealed: list[Any] | None = None
+        self._fingerprint: str | None = None
         for name, value in values.items():
             kind = type(value)
             treatment = treatments[name]
@@ -116,6 +110,7 @@ class View:
         room = self._room
         try:
             copy = self._copy(value, 0, treatment)
+            self._spend(0)
         except _TooLarge as limit:
             self.flaw = "too_large", f"{wellformed(name[:100])} {limit}"
             copy, self._exact, self._room = "<too large to show>", False, room
@@ -138,18 +133,22 @@ class View:
 
     def _copy(self, value: Any, depth: int, treatment: Treatment) -> Any:
         kind = type(value)
-        if treatment == "secret":
+        if treatment == "secret" or (kind is str and treatment == "credential"):
             return self._conceal(value, depth)
+        # Scalars are only charged here. The collection around them checks what is left.
         if kind is str:
-            return self._conceal(value, depth) if treatment == "credential" else self._text(value)
+            if not value.isascii():
+                return self._text(value)
+            self._room -= len(value) + 2
+            return value
         if kind is int:
-            self._spend(value.bit_length() * 3 // 10 + 2)
-            return value if -_LARGEST_INT < value < _LARGEST_INT else self._stand_in(hex(value))
+            self._room -= value.bit_length() // 3 + 1
+            return value if value.bit_length() < _PRINTABLE_BITS else self._stand_in(hex(value))
         if kind is float:
-            self._spend(8)
+            self._room -= 8
             return value if math.isfinite(value) else self._stand_in(repr(value))
         if value is None or kind is bool:
-            self._spend(5)
+            self._room -= 4
             return value
         if treatment == "owner":
             return self._stand_in(f"<{(value if isinstance(value, type) else kind).__name__}>")
@@ -169,50 +168,48 @@ class View:
         else:
             copy = self._object(value, depth, treatment)
         if room - self._room > _WORTH_REMEMBERING:
+            self._spend(0)
             self._seen[key] = value, copy, room - self._room
         return copy
 
     def _object(self, value: Any, depth: int, treatment: Treatment) -> Any:
-        if is_context(type(value)):
-            return self._stand_in(f"<{type(value).__name__}>")
-        if isinstance(value, SecretStr | SecretBytes | Secret):
-            return self._conceal(value.get_secret_value(), depth)
-        if isinstance(value, Enum):
-            return self._copy(value.value, depth + 1, treatment)
-        # A subclass may override how it prints, so the base type's own value is used.
-        for base, own_value in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
-            if issubclass(type(value), base):
-                return self._copy(own_value(value), depth, treatment)
-        if (fields := fields_of(value)) is not None:
-            return self._record(value, fields, depth + 1, treatment)
-        if isinstance(value, Mapping):
-            return self._mapping(value, depth + 1, treatment)
-        if isinstance(value, list | tuple | deque):
-            return self._items(value, depth + 1, treatment)
-        if isinstance(value, Set):
-            return sorted(self._items(value, depth + 1, treatment), key=_canonical)
-        if treatment == "credential":
-            return self._conceal(value, depth)
-        if isinstance(value, dt.date | dt.time):
-            return self._text(value.isoformat())
-        if isinstance(value, PurePath | Decimal | UUID | dt.timedelta):
-            return self._text(str(value))
-        if isinstance(value, bytes | bytearray | memoryview):
-            data = value.tobytes() if isinstance(value, memoryview) else value
-            return self._stand_in(f"<{len(data)} bytes, {digest(data)}>")
+        match shape := shape_of(type(value)):
+            case "record":
+                return self._record(value, depth + 1, treatment)
+            case "mapping":
+                return self._mapping(value, depth + 1, treatment)
+            case "list":
+                return self._items(value, depth + 1, treatment)
+            case "set":
+                return sorted(self._items(value, depth + 1, treatment), key=_canonical)
+            case "context":
+                return self._stand_in(f"<{type(value).__name__}>")
+            case "secret":
+                return self._conceal(value.get_secret_value(), depth)
+            case "enum":
+                return self._copy(value.value, depth + 1, treatment)
+            case "str" | "int" | "float":
+                return self._copy(_BASE_VALUE[shape](value), depth, treatment)
+            case _ if treatment == "credential":
+                return self._conceal(value, depth)
+            case "time":
+                return self._text(value.isoformat())
+            case "text":
+                return self._text(str(value))
+            case "binary":
+                data = value.tobytes() if isinstance(value, memoryview) else value
+                return self._stand_in(f"<{len(data)} bytes, {digest(data)}>")
         return self._stand_in(repr(value))
 
-    def _record(
-        self, value: Any, fields: Mapping[str, Any], depth: int, treatment: Treatment
-    ) -> Any:
+    def _record(self, value: Any, depth: int, treatment: Treatment) -> Any:
+        fields, extra = fields_of(value)
         # The model chooses the names of extra fields, so those names mask nothing.
-        extra = value.model_extra if isinstance(value, BaseModel) else None
-        copy = self._mapping(extra or {}, depth, treatment)
+        copy = self._mapping(extra, depth, treatment) if extra else {}
         for name, item in fields.items():
             masked = treatment == "plain" and marks_credential(name)
-            self._spend(len(name) + 4)
+            self._room -= len(name) + 4
             shown = self._copy(item, depth, "credential" if masked else treatment)
-            copy[_free_key(name, copy)] = shown
+            copy[_free_key(name, copy) if extra else name] = shown
         return copy
 
     def _items(self, items: Collection[Any], depth: int, treatment: Treatment) -> list[Any]:
@@ -250,7 +247,9 @@ class View:
         """Keep the true value aside, to notice a change and to scrub it from free text."""
         if self._concealed is None:
             self._concealed = []
-        self._concealed.append(self._copy(value, depth, "shown"))
+        true_value = self._copy(value, depth, "shown")
+        self._spend(0)
+        self._concealed.append(true_value)
         if isinstance(value, bytes | bytearray) and len(value) < 10_000:
             self._concealed.append([repr(bytes(value))[2:-1], value.decode(errors="replace")])
         return self._stand_in(MASK)

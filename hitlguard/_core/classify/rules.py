@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections import deque
-from collections.abc import Callable, Collection, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
 from functools import partial
@@ -14,9 +13,9 @@ from string import Formatter
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Union, get_args, get_origin
 
-from ..bind.frameworks import is_context
+from ..bind.shapes import Shape, fields_of, shape_of
 from ..bind.signature import Binder, signature_of
-from ..bind.views import fields_of
+from ..bind.views import MAX_BYTES
 from .totals import Total
 
 if TYPE_CHECKING:
@@ -82,7 +81,7 @@ class Reader:
             wanted[0].name if len(wanted) == len(self._positional) == len(self.names) == 1 else None
         )
 
-    def __call__(self, passage: Passage, values: Mapping[str, Any]) -> Any:
+    def read(self, passage: Passage, values: Mapping[str, Any]) -> Any:
         if self._only:
             return self._function(values[self._only])
         call = passage.call(values)
@@ -97,13 +96,13 @@ class Condition:
     """A `Rule` fitted to one tool."""
 
     def __init__(self, rule: Rule, binder: Binder | None) -> None:
-        self._read = Reader("rule", rule.when, binder)
-        self.parameters = self._read.names
+        self._reader = Reader("rule", rule.when, binder)
+        self.parameters = self._reader.names
         name = rule.name or getattr(rule.when, "__name__", "<lambda>")
         if name != "<lambda>":
             self.label = f"rule {name}"
         else:
-            self.label = f"rule on {', '.join(self._read.names) or 'the call'}"
+            self.label = f"rule on {', '.join(self._reader.names) or 'the call'}"
         self.message = f"{self.label} matched"
         if rule.message:
             self.message = f"{rule.name}: {rule.message}" if rule.name else rule.message
@@ -111,7 +110,7 @@ class Condition:
     def judge(self, passage: Passage) -> Any:
         """Return what the rule returned, or a `Doubt`. Only `False` exempts the call."""
         try:
-            verdict = self._read(passage, passage.values)
+            verdict = self._reader.read(passage, passage.values)
             return (self.distrust(passage) or False) if verdict is False else verdict
         except Exception as error:
             return self.failed(error)
@@ -123,7 +122,7 @@ class Condition:
     def distrust(self, passage: Passage) -> Doubt | None:
         """Find an argument for which the rule's `False` would mean nothing."""
         values = passage.values
-        for name in values if self._read.reads_all else self._read.names:
+        for name in values if self._reader.reads_all else self._reader.names:
             value = values[name]
             if type(value) is int or passage.tool.treatments.get(name) == "hidden":
                 continue
@@ -153,28 +152,34 @@ class Sum:
 
 def holds_nan(value: Any) -> bool:
     """Whether there is a NaN at any depth. Every comparison with one is false."""
-    stack = [value]
+    stack: list[Iterable[Any]] = [(value,)]
     seen: dict[int, Any] = {}
     while stack:
-        value = stack.pop()
-        kind = type(value)
-        if kind is int or value is None:
-            continue
-        if isinstance(value, str):
-            if _NAN_TEXT(value):
+        for item in stack.pop():
+            kind = type(item)
+            if kind is int or item is None or kind is bool:
+                continue
+            shape = "str" if kind is str else shape_of(kind)
+            if shape == "str":
+                if _NAN_TEXT(item):
+                    return True
+            elif shape in ("mapping", "list", "set", "record"):
+                if id(item) not in seen:
+                    seen[id(item)] = item
+                    stack.append(_contents(item, shape))
+            elif (kind is float or isinstance(item, Number)) and (
+                item.is_nan() if isinstance(item, Decimal) else item != item
+            ):
                 return True
-        elif kind is float or isinstance(value, Number):
-            if value.is_nan() if isinstance(value, Decimal) else value != value:
-                return True
-        elif id(value) not in seen and not is_context(kind):
-            seen[id(value)] = value
-            if isinstance(value, list | tuple | deque | Set):
-                stack.extend(value)
-            elif isinstance(value, Mapping):
-                stack.extend(value.values())
-            elif (fields := fields_of(value)) is not None:
-                stack.extend((*fields.values(), getattr(value, "model_extra", None)))
     return False
+
+
+def _contents(value: Any, shape: Shape) -> Iterable[Any]:
+    if shape == "record":
+        return [item for fields in fields_of(value) for item in fields.values()]
+    if len(value) > MAX_BYTES:
+        raise OverflowError("too many items to search")
+    return value.values() if shape == "mapping" else value  # type: ignore[no-any-return]
 
 
 def excludes_text(annotation: Any) -> bool:
@@ -190,7 +195,7 @@ def fit_impact(
     impact: str | Callable[..., Any], binder: Binder | None
 ) -> Callable[[Passage, Mapping[str, Any]], Any]:
     if not isinstance(impact, str):
-        return Reader("impact", impact, binder)
+        return Reader("impact", impact, binder).read
     try:
         fields = [field for _, field, _, _ in Formatter().parse(impact) if field is not None]
     except ValueError as error:

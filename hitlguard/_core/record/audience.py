@@ -43,6 +43,7 @@ class Audience:
         self.has_listeners = bool(listeners)
         self._listeners = [each for each in listeners if not isinstance(each, DurableListener)]
         self._durable = [each for each in listeners if isinstance(each, DurableListener)]
+        self._listeners_only = self.has_listeners and not self._durable
         self._courier = notify and Courier(notify, self._report_undelivered)
         self.announces_requests = getattr(notify, "waiting", False) is True
 
@@ -56,6 +57,8 @@ class Audience:
                 listener(event)
             except Exception as error:
                 owed += (_failure(error),)
+        if self._listeners_only and not (span or logs_events or notice or owed):
+            return owed
         for durable in self._durable:
             try:
                 owed += (durable.submit(event),)

@@ -20,7 +20,6 @@ MAX_DEPTH = 20
 _URL_PASSWORD = re.compile(r"(://[^/\s:]*:)[^/\s]*(?=@)")
 _TOKEN = re.compile(r"(?i)(\bbearer\s+|\bauthorization[\"']?\s*[:=]\s*[\"']?\w+\s+)[^\s\"']+")
 _ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)(=|[\"']: ?|: )(?=(\"[^\"]*\"|'[^']*'|[^\s&;\"']+))")
-_MAY_HOLD_CREDENTIAL = re.compile(r"(?i)[=:]|bearer").search
 
 
 class _TooMany(Exception):
@@ -31,17 +30,19 @@ def shorten(view: View, treatments: Treatments) -> dict[str, Any]:
     arguments = view.arguments
     if len(arguments) > MAX_VALUES:
         return {"*": _outline(arguments)}
-    brief = {}
+    brief, secrets = arguments.copy(), view.secrets
     for name, value in arguments.items():
         kind = type(value)
         if kind is str:
-            value = sentence(value, view.secrets, MAX_STRING)
+            if secrets or len(value) > MAX_STRING or not value.isidentifier():
+                brief[name] = sentence(value, secrets, MAX_STRING)
         elif kind is dict or kind is list or (kind is int and value.bit_length() > 600):
             try:
-                value = _Cutter(view.secrets, treatments[name] != "shown").cut(value, 0)
+                brief[name] = _Cutter(secrets, treatments[name] != "shown").cut(value, 0)
             except _TooMany:
-                value = _outline(value)
-        brief[name if len(name) <= MAX_STRING else _outline(name)] = value
+                brief[name] = _outline(value)
+        if len(name) > MAX_STRING:
+            brief[_outline(name)] = brief.pop(name)
     return brief
 
 
@@ -51,7 +52,7 @@ def sentence(text: str, secrets: Collection[str] = (), limit: int = MAX_SENTENCE
         return _outline(text)
     if secrets:
         text = scrub(text, secrets)
-    if _MAY_HOLD_CREDENTIAL(text):
+    if "=" in text or ":" in text or "bearer" in text.lower():
         text = _TOKEN.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}", text))
         for match in reversed(list(_ASSIGNMENT.finditer(text))):
             if marks_credential(match[1]):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, cast
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry.trace import INVALID_SPAN
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 # A database that hangs must not hold a call for ever.
 SETTLE_SECONDS = 30
+_new_tuple = tuple.__new__
 
 
 def begin(call: Passage) -> None:
@@ -39,7 +41,7 @@ def begin(call: Passage) -> None:
 def before_run(call: Passage) -> None:
     """Copy the arguments before the body can change them, if anyone will read the record."""
     if call.heard or call.tier > 1 or log.isEnabledFor(logging.INFO):
-        brief_of(call)
+        call.brief = shorten(call.view, call.tool.treatments)
 
 
 def brief_of(call: Passage) -> dict[str, Any]:
@@ -48,22 +50,48 @@ def brief_of(call: Passage) -> dict[str, Any]:
     return call.brief
 
 
-def record(call: Passage, type: EventType, *, notice: bool = False, **fields: Any) -> None:
+def record(
+    call: Passage,
+    type: EventType,
+    outcome: str | None = None,
+    notice: bool = False,
+    time: datetime | None = None,
+    by: str | None = None,
+    reason: str | None = None,
+    response_ms: float | None = None,
+    triggers: tuple[str, ...] = (),
+    impact: str | None = None,
+    summary: str | None = None,
+    error: str | None = None,
+    arguments_before: dict[str, Any] | None = None,
+    votes: tuple[str, ...] = (),
+) -> None:
     tool, session = call.tool, call.session
-    event = AuditEvent(
+    fields = (
         type,
-        now(),
+        time or now(),
         call.id or call.identify(),
         tool.name,
         call.tier,
-        call.brief or brief_of(call),
+        brief_of(call) if call.brief is None else call.brief,
         None if session is None else session.id,
         None if session is None else session.user,
         tool.server,
         call.call_id,
         call.promoted_by,
-        **fields,
+        outcome,
+        by and _sentence(by),
+        reason and _sentence(reason),
+        response_ms,
+        triggers,
+        impact and _sentence(impact),
+        summary and _sentence(summary),
+        error,
+        arguments_before,
+        votes and tuple(map(sentence, votes)),
     )
+    # In the order of `AuditEvent`, whose own constructor takes three times as long.
+    event = _new_tuple(AuditEvent, fields)
     if owed := call.settings.audience.tell(event, call.span, call.logs_events, notice):
         call.owed += owed
 
@@ -71,13 +99,16 @@ def record(call: Passage, type: EventType, *, notice: bool = False, **fields: An
 def record_request(call: Passage, type: EventType = "requested") -> None:
     request = call.request
     assert request is not None
+    notice = call.settings.audience.announces_requests and type == "requested"
     record(
         call,
         type,
-        notice=type == "requested" and call.settings.audience.announces_requests,
-        reason=_sentence(request.reason),
+        None,
+        notice,
+        request.created_at,
+        reason=request.reason,
         triggers=call.triggers,
-        impact=_sentence(request.impact),
+        impact=request.impact,
     )
 
 
@@ -88,9 +119,8 @@ def record_approval(
     if decision is None:
         _record_answer(call, "auto_approved", "approved", "nobody answered in time", ())
     else:
-        before = arguments_before if call.changes else None
         reason = decision.reason and call.words(decision.reason)
-        _record_answer(call, "approved", "approved", reason, decision.names, before)
+        _record_answer(call, "approved", "approved", reason, decision.names, arguments_before)
 
 
 def record_refusal(
@@ -99,7 +129,7 @@ def record_refusal(
     if outcome == "rejected" or outcome == "timeout":
         _record_answer(call, outcome, outcome, reason, by)
     else:
-        record(call, "refused", outcome=outcome, reason=_sentence(reason), votes=_votes(call))
+        record(call, "refused", outcome, reason=reason, votes=call.votes)
 
 
 def _record_answer(
@@ -110,38 +140,46 @@ def _record_answer(
     by: tuple[str, ...],
     arguments_before: dict[str, Any] | None = None,
 ) -> None:
-    seconds = max((now() - call.request.created_at).total_seconds(), 0) if call.request else 0
+    time = now()
+    assert call.request is not None
+    seconds = (time - call.request.created_at).total_seconds()
+    seconds = seconds if seconds > 0 else 0.0
     record(
         call,
         type,
-        outcome=outcome,
-        by=_sentence(", ".join(by)) if by else None,
-        reason=_sentence(reason),
+        outcome,
+        time=time,
+        by=", ".join(by) if by else None,
+        reason=reason,
         response_ms=seconds * 1000,
         arguments_before=arguments_before,
-        votes=call.votes and _votes(call),
+        votes=call.votes,
     )
     telemetry.response_time.record(seconds, call.tool.signals[call.tier, type])
 
 
-def record_result(call: Passage, outcome: str, result: Any, error: BaseException | None) -> None:
+def record_result(
+    call: Passage, outcome: EventType, result: Any, error: BaseException | None
+) -> None:
     notice = call.tier == 2
-    if outcome == "allowed" and call.tier > 1:
-        return  # The caller of `check` runs the tool, so what admitted it is the last record.
-    summary = None
-    if error is None and call.tool.summary and call.tool.function:
+    if error is not None:
+        record(call, outcome, outcome, notice, error=_type_of(error))
+    elif outcome == "allowed":
+        # The caller of `check` runs the tool. Above tier 1, what admitted it is the last record.
+        if call.tier == 1:
+            record(call, outcome, outcome)
+    elif call.tool.summary is None:
+        record(call, outcome, outcome, notice)
+    else:
         try:
-            summary = _sentence(call.words(call.tool.summary(result)))
+            summary = call.words(call.tool.summary(result))
         except Exception as failure:
             summary = f"unknown: the summary failed ({_type_of(failure)})"
-    kind = None if error is None else _type_of(error)
-    record(
-        call, cast(EventType, outcome), notice=notice, outcome=outcome, summary=summary, error=kind
-    )
+        record(call, outcome, outcome, notice, summary=summary)
 
 
 def alert(call: Passage, outcome: str, reason: str) -> None:
-    record(call, "alert", notice=True, outcome=outcome, reason=_sentence(wellformed(reason)))
+    record(call, "alert", outcome, notice=True, reason=wellformed(reason))
 
 
 def confirming(call: Passage) -> AbstractContextManager[object]:
@@ -153,9 +191,8 @@ def confirming(call: Passage) -> AbstractContextManager[object]:
 
 def end(call: Passage, outcome: str, error: BaseException | None = None) -> None:
     """Close what the call holds: its claims and its span."""
-    for claim in call.claims:
-        if write := claim.close(outcome):
-            call.owed += (write,)
+    if call.claims:
+        call.owed += tuple(filter(None, [claim.close(outcome) for claim in call.claims]))
     attributes = call.tool.signals[call.tier, outcome]
     telemetry.calls.add(1, attributes)
     if call.span:
@@ -190,15 +227,10 @@ async def settle(call: Passage, waiter: Waiter, *, or_refuse: bool = False) -> N
                 raise Refusal("error", reason) from error
 
 
-def _sentence(text: str | None) -> str | None:
-    if text and len(text) > MAX_SENTENCE:
-        # Masked first, so that the cut cannot leave half a credential unrecognised.
-        return f"{sentence(text, limit=len(text))[:MAX_SENTENCE]}..."
-    return text and sentence(text)
-
-
-def _votes(call: Passage) -> tuple[str, ...]:
-    return tuple(sentence(vote) for vote in call.votes)
+def _sentence(text: str) -> str:
+    # Masked first, so that the cut cannot leave half a credential unrecognised.
+    masked = sentence(text, limit=len(text))
+    return masked if len(masked) <= MAX_SENTENCE else f"{masked[:MAX_SENTENCE]}..."
 
 
 def _type_of(error: BaseException | None) -> str:
