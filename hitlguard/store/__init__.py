@@ -1,0 +1,27 @@
+"""A durable approval queue and audit journal, on SQLite or PostgreSQL."""
+
+from ._chains import Head, Verification
+from ._db.driver import StoreError
+from ._deciding import Receipt
+from ._entries import Entry
+from ._journal import Journal
+from ._moves import Conflict
+from ._queue import ApprovalQueue
+from ._replay import Run
+from ._stats import Figures, Stats
+from ._votes import Vote
+
+__all__ = [
+    "ApprovalQueue",
+    "Conflict",
+    "Entry",
+    "Figures",
+    "Head",
+    "Journal",
+    "Receipt",
+    "Run",
+    "Stats",
+    "StoreError",
+    "Verification",
+    "Vote",
+]

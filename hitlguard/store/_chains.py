@@ -1,0 +1,198 @@
+"""The journal's hash chains: how a row is linked, checked and pruned.
+
+A row's hash covers all its other columns and the hash before it. `hitlguard_chains` holds both
+ends of each chain, so that a row taken from either end is missed too.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, Self
+
+from ._db.database import Database
+from ._db.driver import Row, Tx
+
+COLUMNS = "writer, number, at, type, tool, request_id, session_id, event, hash"
+PAGE = 1000
+
+_MAX_PROBLEMS = 100
+
+Progress = Callable[[int], object]
+
+
+class Head(NamedTuple):
+    """The last row of one writer's chain, at some moment. Its text is `WRITER:NUMBER:HASH`."""
+
+    writer: str
+    number: int
+    hash: str
+
+    def __str__(self) -> str:
+        return f"{self.writer}:{self.number}:{self.hash}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        parts = text.strip().split(":")
+        if len(parts) != 3 or not text.isascii() or not parts[1].isdigit() or len(parts[1]) > 18:
+            raise ValueError(f"a head looks like WRITER:NUMBER:HASH, not {text!r:.200}")
+        return cls(parts[0], int(parts[1]), parts[2])
+
+
+@dataclass(slots=True)
+class Verification:
+    """True if nothing is wrong. `problems` holds the first fault of each chain, up to 100."""
+
+    rows: int = 0
+    chains: int = 0
+    pruned: int = 0
+    problems: list[str] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return not self.problems
+
+    def report(self, writer: str, problem: str) -> None:
+        if len(self.problems) < _MAX_PROBLEMS:
+            self.problems.append(f"chain {writer}: {problem}")
+
+
+class _Chain(NamedTuple):
+    writer: str
+    base: int
+    base_hash: str
+    head: int
+    head_hash: str
+
+
+class _Broken(Exception):
+    pass
+
+
+def link(previous: str, columns: Row) -> str:
+    # Stored text is ASCII without line breaks, and "\0" cannot be mistaken for any of it.
+    text = "\n".join("\0" if value is None else str(value) for value in (previous, *columns))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def verify(database: Database, heads: Iterable[Head], progress: Progress | None) -> Verification:
+    result = Verification()
+    for chain in _chains(database):
+        result.chains += 1
+        result.pruned += chain.base
+        try:
+            for _ in _walk(database, chain):
+                result.rows += 1
+                if progress and result.rows % PAGE == 0:
+                    progress(result.rows)
+        except _Broken as fault:
+            result.report(chain.writer, str(fault))
+    for writer, number in database.read(_strays):
+        result.report(writer, f"row {number} lies outside the chain")
+    for head in heads:
+        if problem := database.read(partial(_departure, head=head)):
+            result.report(head.writer, problem)
+    return result
+
+
+def prune(database: Database, before: int, progress: Progress | None) -> Iterator[int]:
+    """Cut the old start off each chain, and yield how many rows went, a page at a time."""
+    checked = 0
+    for chain in _chains(database):
+        cut = None
+        try:
+            for cut in _takewhile_older(_walk(database, chain), before):
+                checked += 1
+                if checked % PAGE == 0:
+                    yield database.write(partial(_cut, through=cut))
+                    if progress:
+                        progress(checked)
+        except _Broken as fault:
+            # To delete these rows would also delete the evidence.
+            raise ValueError(f"chain {chain.writer}: {fault}, so it is not pruned") from None
+        if cut:
+            yield database.write(partial(_cut, through=cut))
+
+
+def _takewhile_older(rows: Iterable[Row], before: int) -> Iterator[Head]:
+    for row in rows:
+        if row[2] >= before:
+            return
+        yield Head(row[0], row[1], row[-1])
+
+
+def _cut(tx: Tx, through: Head) -> int:
+    writer, number, hash = through
+    sql = "UPDATE hitlguard_chains SET base = ?, base_hash = ? WHERE writer = ? AND base < ?"
+    tx.change(sql, number, hash, writer, number)
+    return tx.change(
+        "DELETE FROM hitlguard_journal WHERE writer = ? AND number <= ?", writer, number
+    )
+
+
+def _chains(database: Database) -> Iterator[_Chain]:
+    after = ""
+    while page := database.read(partial(_read_chains, test=">", writer=after)):
+        yield from page
+        after = page[-1].writer
+
+
+def _read_chains(tx: Tx, test: str, writer: str) -> list[_Chain]:
+    sql = f"SELECT {', '.join(_Chain._fields)} FROM hitlguard_chains WHERE writer {test} ?"
+    return [_Chain(*row) for row in tx.rows(f"{sql} ORDER BY writer LIMIT {PAGE}", writer)]
+
+
+def _walk(database: Database, chain: _Chain) -> Iterator[Row]:
+    """Yield a chain's rows in order, each checked, and raise `_Broken` at the first fault."""
+    number, hash = chain.base, chain.base_hash
+    while number < chain.head:
+        page = database.read(partial(_page, chain=chain, after=number))
+        if not page or page[0][1] != number + 1:
+            latest = database.read(partial(_read_chains, test="=", writer=chain.writer))
+            if not latest or latest[0].base <= number:
+                raise _Broken(f"row {number + 1} is missing")
+            chain = latest[0]  # It was pruned meanwhile.
+            number, hash = chain.base, chain.base_hash
+            continue
+        for row in page:
+            if row[1] != number + 1:
+                raise _Broken(f"row {number + 1} is missing")
+            number, hash = number + 1, link(hash, row[:-1])
+            if hash != row[-1]:
+                raise _Broken(f"row {number} was changed or moved")
+            yield row
+    if (number, hash) != (chain.head, chain.head_hash):
+        raise _Broken("it does not end at its recorded head")
+
+
+def _page(tx: Tx, chain: _Chain, after: int) -> list[Row]:
+    return tx.rows(
+        f"SELECT {COLUMNS} FROM hitlguard_journal WHERE writer = ? AND number > ? AND number <= ? "
+        "ORDER BY number",
+        chain.writer,
+        after,
+        min(after + PAGE, chain.head),
+    )
+
+
+def _strays(tx: Tx) -> list[Row]:
+    # In one statement, so that a writer at work cannot make its newest rows look stray.
+    return tx.rows(
+        "SELECT j.writer, min(j.number) FROM hitlguard_journal j "
+        "LEFT JOIN hitlguard_chains c ON c.writer = j.writer AND c.writer > '' "
+        "WHERE c.writer IS NULL OR j.number <= c.base OR j.number > c.head "
+        f"OR j.number <> CAST(j.number AS BIGINT) GROUP BY j.writer LIMIT {_MAX_PROBLEMS}"
+    )
+
+
+def _departure(tx: Tx, head: Head) -> str | None:
+    """How the journal differs from a head that was kept elsewhere."""
+    sql = "SELECT hash FROM hitlguard_journal WHERE writer = ? AND number = ?"
+    found = [hash for (hash,) in tx.rows(sql, head.writer, head.number)]
+    for chain in [] if found else _read_chains(tx, "=", head.writer):
+        if head.number < chain.base:
+            return f"row {head.number} has been pruned, so it cannot be checked; use a later head"
+        if head.number == chain.base:
+            found = [chain.base_hash]
+    if not found:
+        return f"row {head.number} is missing, so the chain was cut or removed"
+    return None if found == [head.hash] else f"it was rewritten at or before row {head.number}"

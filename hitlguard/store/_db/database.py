@@ -1,0 +1,141 @@
+"""One database, as every queue and journal in this process shares it."""
+
+import atexit
+import os
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from . import lanes
+from .driver import Driver, StoreError, Tx
+from .lanes import Lane
+from .leases import Leases
+from .sqlite import SQLite
+from .watcher import Watcher
+
+T = TypeVar("T")
+Job = Callable[[Tx], T]
+Location = str | os.PathLike[str]
+
+_POSTGRES = ("postgresql://", "postgres://")
+_EXIT_SECONDS = 5
+
+
+class Database:
+    """`read` and `write` block. Their `_soon` forms never do, and use a fixed number of threads.
+
+    A job may be run twice, so it must change nothing outside the database.
+    """
+
+    def __init__(self, location: str, driver: Driver) -> None:
+        self.location, self.name, self._driver = location, driver.name, driver
+        self._writers = [Lane(self._write_all, driver.batch) for _ in range(driver.writers)]
+        self._readers = [Lane(self._read_one) for _ in range(driver.writers)]
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        self.watcher = Watcher(self._driver)
+        self.leases = Leases(self.write)
+
+    def read(self, job: Job[T]) -> T:
+        with self._driver.begin(write=False) as tx:
+            return job(tx)
+
+    def write(self, job: Job[T]) -> T:
+        """Run a job in one transaction, which is on disk when this returns."""
+        with self._driver.begin(write=True) as tx:
+            result = job(tx)
+        if tx.announced:
+            self.watcher.ring(tx.announced)
+        return result
+
+    def read_soon(self, key: str, job: Job[T]) -> Future[T]:
+        return self._readers[hash(key) % len(self._readers)].put(job)
+
+    def write_soon(self, key: str, job: Job[T]) -> Future[T]:
+        """Jobs with the same key are written in order."""
+        return self._writers[hash(key) % len(self._writers)].put(job)
+
+    def close(self) -> None:
+        lanes.drain(_EXIT_SECONDS)
+        self._driver.close()
+
+    def _read_one(self, jobs: list[Job[Any]]) -> list[Any]:
+        return [self.read(job) for job in jobs]
+
+    def _write_all(self, jobs: list[Job[Any]]) -> list[Any]:
+        try:
+            return self.write(partial(_run_all, jobs))
+        except Exception as error:
+            if len(jobs) == 1 or isinstance(error, StoreError):
+                return [error] * len(jobs)
+        # One job's objection must not fail the others.
+        return [self._write_all([job])[0] for job in jobs]
+
+
+def _run_all(jobs: list[Job[Any]], tx: Tx) -> list[Any]:
+    return [job(tx) for job in jobs]
+
+
+_databases: WeakValueDictionary[tuple[str, bool], Database] = WeakValueDictionary()
+_lock = threading.Lock()
+
+
+def database_at(url: Location, create: bool) -> Database:
+    """Check the location, without connecting."""
+    location = _locate(url)
+    with _lock:
+        database = _databases.get((location, create))
+        if database is None:
+            if location.startswith(_POSTGRES):
+                from .postgres import Postgres
+
+                driver: Driver = Postgres(location, create)
+            else:
+                driver = SQLite(location, create)
+            database = _databases[location, create] = Database(location, driver)
+    return database
+
+
+def _locate(url: Location) -> str:
+    text = os.fspath(url) if isinstance(url, os.PathLike) else url
+    if not isinstance(text, str):
+        raise TypeError(f"give a file path or a postgresql:// URL, not {type(url).__name__}")
+    if text.startswith(_POSTGRES):
+        return text
+    # Neither is quoted in full, because it may hold a password.
+    if scheme := re.match(r"\s*([A-Za-z][\w+.-]+):/", text):
+        raise ValueError(
+            f"{scheme[1]}:// is not supported; give a file path for SQLite, or a postgresql:// URL"
+        )
+    if re.match(r"\s*(host|dbname|user|password|port)\s*=", text):
+        raise ValueError("write a PostgreSQL connection as a postgresql:// URL")
+    if not text.strip() or text == ":memory:" or "\0" in text:
+        raise ValueError(f"a durable store needs a file path or a postgresql:// URL, not {text!r}")
+    # Resolved now, so that a later change of folder cannot start a second database.
+    return os.path.realpath(os.path.expanduser(text))
+
+
+def _in_child() -> None:
+    global _lock
+    _lock = threading.Lock()
+    lanes.leave_to_parent()
+    for database in _databases.values():
+        database.start_afresh()
+
+
+@atexit.register
+def _at_exit() -> None:
+    # A cancelled call does not wait for its withdrawal or its last record.
+    lanes.drain(_EXIT_SECONDS)
+    for database in list(_databases.values()):
+        if database.location.startswith(_POSTGRES):
+            database.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_child)

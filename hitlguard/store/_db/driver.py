@@ -1,0 +1,111 @@
+"""What the store needs from a database, so that its SQL is written once."""
+
+import datetime as dt
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar
+
+PATIENCE = 10.0
+"""Seconds to wait for a lock or a connection before giving up."""
+
+Row = tuple[Any, ...]
+Changes = Generator[Sequence[str] | None, None, None]
+
+_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+_MAX_LABEL = 200
+
+
+class StoreError(OSError):
+    """The database could not be used. The text names the cause and holds no password."""
+
+
+class Tx(ABC):
+    """Runs SQL with `?` placeholders. Times are whole microseconds since 1970."""
+
+    for_update: ClassVar[str] = ""
+    """Ends a SELECT whose rows must not change until the transaction ends."""
+
+    def __init__(self) -> None:
+        self.announced: list[str] = []
+
+    @abstractmethod
+    def execute(self, sql: str, values: Sequence[Any] = ()) -> Any:
+        """Return a DB-API cursor."""
+
+    @abstractmethod
+    def now(self) -> int:
+        """The time by the clock that decides expiry. Read it after taking locks."""
+
+    @abstractmethod
+    def lock(self, name: str) -> None:
+        """Make other writers that lock this name wait until the transaction ends."""
+
+    @abstractmethod
+    def has_table(self, name: str) -> bool: ...
+
+    def announce(self, id: str) -> None:
+        """Wake those who watch this id, in every process, once the transaction commits."""
+        self.announced.append(id)
+
+    def rows(self, sql: str, *values: Any) -> list[Row]:
+        rows: list[Row] = self.execute(sql, values).fetchall()
+        return rows
+
+    def change(self, sql: str, *values: Any) -> int:
+        """Run a statement, and return how many rows it changed."""
+        count: int = self.execute(sql, values).rowcount
+        return count
+
+
+class Driver(ABC):
+    """Connects on first use, and again after a failure or `close`. Raises only `StoreError`."""
+
+    name: str
+    """Safe to show."""
+    writers: ClassVar[int]
+    """How many transactions are worth running at once."""
+    batch: ClassVar[int]
+    """How many unrelated jobs may share a transaction."""
+    types: ClassVar[dict[str, str]]
+    """The column types that differ between databases."""
+    own_schema: ClassVar[Sequence[str]]
+    """Statements that only this kind of database needs."""
+
+    @abstractmethod
+    def begin(self, *, write: bool) -> AbstractContextManager[Tx]:
+        """With `write`, one durable transaction. Without, each statement stands alone."""
+
+    @abstractmethod
+    def listen(self, wanted: Callable[[], bool]) -> Changes:
+        """Yield announced ids while `wanted()`. `None` says that any id may have been missed."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def pack(value: object) -> str:
+    """JSON in plain ASCII, which survives NUL, lone surrogates and any server encoding."""
+    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def label(text: str | None) -> str | None:
+    """A form of any text that fits an indexed column, and is equal only for equal texts."""
+    if text is None:
+        return None
+    escaped = json.dumps(text)[1:-1]
+    return escaped if len(escaped) <= _MAX_LABEL else escaped[:_MAX_LABEL] + key_of(text)
+
+
+def to_micros(moment: dt.datetime) -> int:
+    return (moment - _EPOCH) // dt.timedelta(microseconds=1)
+
+
+def to_moment(micros: int) -> dt.datetime:
+    return _EPOCH + dt.timedelta(microseconds=micros)

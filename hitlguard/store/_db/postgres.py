@@ -1,0 +1,234 @@
+"""PostgreSQL, through a psycopg pool, with LISTEN and NOTIFY."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, ClassVar
+from urllib.parse import unquote
+from weakref import WeakSet
+
+from ..._core.bind.secrets import scrub, spellings
+from ..._core.errors import needs_extra
+from .._states import MOVES, REVIEWED
+from . import driver, schema
+from .driver import Changes, Driver, StoreError, Tx, key_of
+
+with needs_extra("postgres"):
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict
+    from psycopg_pool import ConnectionPool
+
+Connection = psycopg.Connection[Any]
+
+_CHANNEL = "hitlguard"
+_POOL_SIZE = 10
+# Seconds of silence after which the listener checks that its server is still there.
+_QUIET = 5
+# Without these, a server that vanished holds a query for minutes. A URL overrides them.
+_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 20_000}
+_NOW = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
+_PASSWORD = re.compile(r"://[^:/]*:(.*)@|[?&]\w*password=([^&]*)")
+
+# Grants can keep a role from a column, but not from some of its values.
+_AGENT_MOVES = ", ".join(
+    f"'{old} {new}'" for old, news in MOVES.items() for new in sorted({old, *news} - REVIEWED)
+)
+_GUARD = f"""
+CREATE FUNCTION hitlguard_check_move() RETURNS trigger LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF has_column_privilege(TG_RELID, 'votes', 'UPDATE') THEN
+        RETURN NEW;
+    ELSIF TG_OP = 'INSERT' THEN
+        IF NEW.state = 'pending' AND NEW.votes = '[]' THEN RETURN NEW; END IF;
+    ELSIF NEW.state = OLD.state OR OLD.state || ' ' || NEW.state IN ({_AGENT_MOVES}) THEN
+        RETURN NEW;
+    END IF;
+    RAISE insufficient_privilege USING MESSAGE = 'permission denied: this role cannot decide';
+END $$
+"""
+
+
+class _Tx(Tx):
+    for_update = " FOR UPDATE"
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self._connection = connection
+
+    def execute(self, sql: str, values: Sequence[Any] = ()) -> Any:
+        return self._connection.execute(sql.replace("?", "%s"), values or None)
+
+    def now(self) -> int:
+        return int(self.rows(_NOW)[0][0])
+
+    def lock(self, name: str) -> None:
+        self.rows("SELECT pg_advisory_xact_lock(?)", int(key_of(_CHANNEL, name)[:15], 16))
+
+    def has_table(self, name: str) -> bool:
+        # Not `to_regclass`, whose cache may not know what was made while this waited for a lock.
+        on_path = "schemaname = ANY(current_schemas(false))"
+        return bool(self.rows(f"SELECT 1 FROM pg_tables WHERE tablename = ? AND {on_path}", name))
+
+    def announce(self, id: str) -> None:
+        super().announce(id)
+        self.rows("SELECT pg_notify(?, ?)", _CHANNEL, id)
+
+
+class Postgres(Driver):
+    writers = 4
+    # Jobs that shared a transaction would lock rows in any order, and so could deadlock.
+    batch = 1
+    types: ClassVar = {
+        "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+        "key": 'TEXT COLLATE "C"',
+    }
+    own_schema = (
+        _GUARD,
+        "CREATE TRIGGER hitlguard_check_move BEFORE INSERT OR UPDATE ON hitlguard_requests "
+        "FOR EACH ROW EXECUTE FUNCTION hitlguard_check_move()",
+    )
+
+    def __init__(self, url: str, create: bool) -> None:
+        try:
+            options = conninfo_to_dict(url)
+        except psycopg.Error:
+            # Its text may quote the password.
+            raise ValueError(
+                "the PostgreSQL URL is not valid; write postgresql://user:password@host/name, "
+                "with special characters percent-encoded"
+            ) from None
+        # With a stray @ or / in a password, libpq takes parts of it for the host or the name.
+        written = [text for found in _PASSWORD.findall(url) for text in found if text]
+        parts = [part for text in written for part in re.split("[@/:?]", text)]
+        self._secrets = spellings([*written, *parts, *map(unquote, parts)])
+        self.name = scrub(f"PostgreSQL database {options.get('dbname', '')}".strip(), self._secrets)
+        self._options: dict[str, Any] = {**_DEFAULTS, **options, "autocommit": True}
+        self._create = create
+        self._lock = threading.Lock()
+        self._pool: ConnectionPool[Connection] | None = None
+        _drivers.add(self)
+
+    @contextmanager
+    def begin(self, *, write: bool) -> Iterator[Tx]:
+        with self._explained():
+            pool, connection = self._borrow(_BEGIN if write else "SELECT 1")
+            try:
+                yield _Tx(connection)
+                connection.commit()
+            except BaseException:
+                with suppress(psycopg.Error):
+                    connection.rollback()
+                raise
+            finally:
+                pool.putconn(connection)
+
+    def listen(self, wanted: Callable[[], bool]) -> Changes:
+        pid = os.getpid()
+        with self._explained():
+            connection = psycopg.connect(**self._options)
+            try:
+                connection.execute(f"LISTEN {_CHANNEL}")
+                yield None
+                while wanted():
+                    for notice in connection.notifies(timeout=_QUIET):
+                        yield [notice.payload]
+                        if not wanted():
+                            return
+                    connection.execute("SELECT 1")
+            finally:
+                if os.getpid() == pid:
+                    connection.close()
+
+    def close(self) -> None:
+        self._discard(self._pool)
+
+    def _borrow(self, first: str) -> tuple[ConnectionPool[Connection], Connection]:
+        """Take a connection that has just run `first`, so that a restart costs nobody a call."""
+        retry = True
+        while True:
+            pool, connection = self._pool or self._open(), None
+            try:
+                connection = pool.getconn(timeout=driver.PATIENCE)
+                connection.execute(first)
+                return pool, connection
+            except BaseException as error:
+                if connection:
+                    connection.close()
+                    pool.putconn(connection)
+                if not isinstance(error, psycopg.OperationalError):
+                    raise
+                # The other connections are as dead, and the pool would reconnect ever more slowly.
+                self._discard(pool)
+                if not retry:
+                    raise
+                retry = False
+
+    def _open(self) -> ConnectionPool[Connection]:
+        # Directly, because a pool reports any failure to connect as a timeout.
+        with psycopg.connect(**self._options) as connection:
+            _configure(connection)
+            tx = _Tx(connection)
+            if not schema.is_present(tx, self, required=not self._create):
+                tx.change(_BEGIN)
+                schema.create(tx, self)
+        with self._lock:
+            self._pool = self._pool or _new_pool(kwargs=self._options)
+            return self._pool
+
+    def _discard(self, pool: ConnectionPool[Connection] | None) -> None:
+        with self._lock:
+            if self._pool is pool:
+                self._pool = None
+        if pool:
+            pool.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            # The further lines may quote a row.
+            cause = scrub(str(error).partition("\n")[0], self._secrets)
+            raise StoreError(f"{self.name}: {cause}") from None
+
+    def leave_to_parent(self) -> None:
+        # Kept, never closed: to close an inherited connection would end the parent's session.
+        _inherited.append(self._pool)
+        self._lock, self._pool = threading.Lock(), None
+
+
+def _configure(connection: Connection) -> None:
+    connection.execute(
+        f"SET lock_timeout = {driver.PATIENCE * 1000:.0f};"
+        # A frozen client must not keep its locks.
+        "SET idle_in_transaction_session_timeout = '60s';"
+        "SELECT set_config('synchronous_commit', 'on', false)"
+        " WHERE current_setting('synchronous_commit') = 'off'"
+    )
+
+
+# The locking relies on each statement seeing what was committed before it.
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
+_new_pool = partial(
+    ConnectionPool[Connection],
+    min_size=1,
+    max_size=_POOL_SIZE,
+    num_workers=1,
+    configure=_configure,
+    open=True,
+)
+_drivers: WeakSet[Postgres] = WeakSet()
+_inherited: list[object] = []
+
+
+def _in_child() -> None:
+    for each in _drivers:
+        each.leave_to_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_child)

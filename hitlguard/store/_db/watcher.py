@@ -1,0 +1,70 @@
+"""One thread that listens to a database for all the waiters in this process."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable
+
+from ..._core.ask.waiting import Latch
+from ..._core.clock import steady
+from .driver import Driver
+
+RETRY_SECONDS = 0.25
+# So that one call after another does not pay for a new thread and connection each.
+_LINGER_SECONDS = 2
+
+log = logging.getLogger("hitlguard.store")
+
+
+class Watcher:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._lock = threading.RLock()
+        self._latches: dict[str, list[Latch]] = {}
+        self._running = False
+        self._idle_since = 0.0
+        self.failures = 0
+        """Grows whenever the database is found to be out of reach."""
+
+    def add(self, id: str, latch: Latch) -> None:
+        """Set the latch whenever the id may have changed. Read its state after this, not before."""
+        with self._lock:
+            if not self._running:
+                threading.Thread(target=self._run, name="hitlguard-watcher", daemon=True).start()
+                self._running = True
+            self._latches.setdefault(id, []).append(latch)
+
+    def remove(self, id: str, latch: Latch) -> None:
+        with self._lock:
+            if others := [each for each in self._latches.pop(id, ()) if each is not latch]:
+                self._latches[id] = others
+            self._idle_since = steady()
+
+    def ring(self, ids: Iterable[str] | None) -> None:
+        """Wake the waiters on these ids, or with `None` all of them."""
+        with self._lock:
+            keys = list(self._latches) if ids is None else ids
+            latches = [latch for id in keys for latch in self._latches.get(id, ())]
+        for latch in latches:
+            latch.set()
+
+    def _is_wanted(self) -> bool:
+        return bool(self._latches) or steady() - self._idle_since < _LINGER_SECONDS
+
+    def _run(self) -> None:
+        connected = False
+        while True:
+            with self._lock:
+                if not self._is_wanted():
+                    self._running = False
+                    return
+            try:
+                for ids in self._driver.listen(self._is_wanted):
+                    connected = True
+                    self.ring(ids)
+            except Exception as error:
+                if connected and self._latches:
+                    log.warning("hitlguard: reconnecting to the queue (%s)", error)
+                connected = False
+                self.failures += 1
+                time.sleep(RETRY_SECONDS)

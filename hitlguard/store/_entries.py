@@ -1,0 +1,204 @@
+"""A stored request, as it reads at one moment."""
+
+import datetime as dt
+import hashlib
+import json
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from .._core.ask.votes import Tally
+from .._core.bind.views import to_json
+from .._core.errors import Refusal
+from .._core.records import Decision, Request
+from .._core.text import visible
+from ._db.driver import StoreError, Tx, pack, to_moment
+from ._db.leases import has_died
+from ._states import STARTED, UNRUN, State
+from ._votes import Terms, Vote
+
+STOPPED = "a reviewer stopped its session"
+
+
+class Stored(NamedTuple):
+    """The columns of `hitlguard_requests` that are read back."""
+
+    seq: int
+    id: str
+    round: int
+    state: State
+    owner: str | None
+    scope: str | None
+    deferred: int
+    asked_at: int
+    expires_at: int
+    runner: str | None
+    alive_until: int | None
+    note: str | None
+    terms: str
+    votes: str
+    recipe: str | None
+    request: str
+
+
+_SELECT = f"SELECT {', '.join(Stored._fields)} FROM hitlguard_requests"
+
+
+class Entry:
+    """A request with its state and votes. It is a snapshot: read it again to see changes."""
+
+    def __init__(self, row: Stored, now: int) -> None:
+        self.row, self.read_at = row, now
+        self.id = row.id
+        self.note = row.note
+        """Why it was withdrawn, or how its run went wrong."""
+        self.deferred = bool(row.deferred)
+        self.state: State = row.state
+        if row.state in UNRUN and row.expires_at <= now:
+            self.state = "expired"
+        elif row.state == "running" and (
+            (row.alive_until or 0) <= now or has_died(row.runner or "")
+        ):
+            self.state = "interrupted"
+
+    @property
+    def owner(self) -> str | None:
+        """Who submitted it with `submit`."""
+        return None if self.row.owner is None else str(json.loads(self.row.owner))
+
+    @property
+    def asked_at(self) -> dt.datetime:
+        """By the same clock as the votes, unlike `request.created_at`."""
+        return to_moment(self.row.asked_at)
+
+    @property
+    def seconds_left(self) -> float:
+        """Until it expires, as of this reading, by the database's clock."""
+        return max(self.row.expires_at - self.read_at, 0) / 1e6
+
+    @cached_property
+    def original(self) -> Request:
+        """The request before any reviewer's edit."""
+        terms = self.terms
+        current = {
+            "expires_at": to_moment(self.row.expires_at),
+            "approvals": terms.approvals,
+            "approvers": terms.listed,
+        }
+        try:
+            return Request.model_validate({**json.loads(self.row.request), **current})
+        except (ValueError, TypeError) as error:
+            raise StoreError(f"request {visible(self.id)} is damaged") from error
+
+    @cached_property
+    def request(self) -> Request:
+        """What an approval would run now: the request with the edits so far."""
+        if not self.changes:
+            return self.original
+        arguments = {**self.original.arguments, **self.changes}
+        impact = self.original.impact and "unknown: it was not worked out again after the edit"
+        return self.original.model_copy(update={"arguments": arguments, "impact": impact})
+
+    @cached_property
+    def terms(self) -> Terms:
+        return Terms(**json.loads(self.row.terms))
+
+    @cached_property
+    def votes(self) -> tuple[Vote, ...]:
+        """Oldest first, with those that an edit has since cleared."""
+        return tuple(map(Vote.load, json.loads(self.row.votes)))
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The edited arguments, with their new values."""
+        return self._tally.changes if self.votes else {}
+
+    @property
+    def approved_by(self) -> tuple[str, ...]:
+        """Whose approval counts for the call as it now stands."""
+        return tuple(self._tally.voters.values())
+
+    @property
+    def needed(self) -> int:
+        return self.terms.needed
+
+    @property
+    def decision(self) -> Decision | None:
+        """What the votes settled on. Only a claim or `deliver` makes an approval good for a run."""
+        if self.state == "rejected":
+            return self.votes[-1].decision
+        return None if self.state == "pending" else self._tally.decision
+
+    @property
+    def revised(self) -> bool:
+        """Whether this id has stood for other arguments, by an edit or by being asked again."""
+        return self.row.round > 1 or any(vote.decision.arguments for vote in self.votes)
+
+    @cached_property
+    def version(self) -> str:
+        """Differs whenever what a reviewer would approve differs."""
+        # Worked out, not stored, so that whoever submits cannot choose it.
+        text = f"{self.row.round} {self.row.request} {pack(self.changes)}"
+        return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+    def refusal(self) -> Refusal:
+        """Why a request in this state cannot run."""
+        if self.state in STARTED:
+            return Refusal(
+                "used", "its run was interrupted" if self.state == "interrupted" else None
+            )
+        if self.state == "withdrawn":
+            stopped = self.note == STOPPED
+            return Refusal("stopped") if stopped else Refusal("expired", "it was withdrawn")
+        if self.state == "rejected":
+            return Refusal("rejected", self.votes[-1].decision.reason)
+        if self.state == "approved":
+            return Refusal("changed", "the votes changed before the approval could be used")
+        return Refusal("pending" if self.state == "pending" else "expired")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The entry as a dict that `json.dumps` accepts."""
+        return {
+            "id": self.id,
+            "state": self.state,
+            "version": self.version,
+            "note": self.note,
+            "owner": self.owner,
+            "deferred": self.deferred,
+            "asked_at": self.asked_at.isoformat(),
+            "request": plain(self.request),
+            "arguments_before": self.original.arguments if self.changes else None,
+            "needed": self.needed,
+            "approved_by": list(self.approved_by),
+            "votes": [{**vote.dump(), "at": vote.at.isoformat()} for vote in self.votes],
+        }
+
+    def __repr__(self) -> str:
+        return f"<Entry {visible(to_json(self.id))} {self.state}>"
+
+    @cached_property
+    def _tally(self) -> Tally:
+        return self.terms.tally(self.original, self.votes)
+
+
+def plain(request: Request) -> dict[str, Any]:
+    # The arguments are JSON already, and may be nested deeper than pydantic will follow.
+    return {
+        **request.model_dump(mode="json", exclude={"arguments"}),
+        "arguments": request.arguments,
+    }
+
+
+def select(tx: Tx, clause: str, *values: Any, now: int | None = None) -> list[Entry]:
+    rows = tx.rows(f"{_SELECT} {clause}", *values)
+    moment = tx.now() if now is None and rows else now or 0
+    return [Entry(Stored(*row), moment) for row in rows]
+
+
+def find(tx: Tx, id: str, round: int | None = None, *, lock: bool = False) -> Entry | None:
+    """The latest asking of an id, or a given one."""
+    end = tx.for_update if lock else ""
+    if round is None:
+        found = select(tx, f"WHERE id = ? ORDER BY round DESC LIMIT 1{end}", id)
+    else:
+        found = select(tx, f"WHERE id = ? AND round = ?{end}", id, round)
+    return found[0] if found else None

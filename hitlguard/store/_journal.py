@@ -1,0 +1,169 @@
+"""An audit listener that commits each event to a database."""
+
+import datetime as dt
+import json
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from .._core.clock import now, to_seconds
+from .._core.record import telemetry
+from .._core.record.audience import DurableListener
+from .._core.records import AuditEvent
+from . import _chains
+from ._chains import COLUMNS, PAGE, Head, Progress, Verification
+from ._db.database import Location, database_at
+from ._db.driver import Row, StoreError, Tx, label, pack, to_micros
+from ._db.lanes import Lane
+from ._search import bound
+
+_BATCH = 500
+# Rows to a statement, which keeps its values under the 999 that any SQLite accepts.
+_ROWS = 100
+
+_logger = telemetry.logs.get_logger("hitlguard")
+
+
+class Journal(DurableListener):
+    """Keeps audit events in a SQLite file or at a `postgresql://` URL, in a hash chain.
+
+    Give it to a guard as `audit=[journal]`. A tier-3 tool runs only once its approval is
+    committed. It connects on first use, and makes its tables unless `create` is false.
+    """
+
+    def __init__(self, url: Location, *, create: bool = True) -> None:
+        self.database = database_at(url, create)
+        self.head: Head | None = None
+        """The last row that this journal wrote."""
+        self._writer_pid: int | None = None
+        self._lane: Lane[Row] = Lane(self._commit, _BATCH)
+
+    def __repr__(self) -> str:
+        return f"<Journal {self.database.name}>"
+
+    def submit(self, event: AuditEvent) -> Future[Any]:
+        # Packed now, because another listener could alter the arguments afterwards.
+        labels = map(label, (event.type, event.tool, event.request_id, event.session_id))
+        return self._lane.put((to_micros(event.time), *labels, pack(event.to_dict())))
+
+    def events(
+        self,
+        *,
+        request: str | None = None,
+        tool: str | None = None,
+        session: str | None = None,
+        type: str | None = None,
+        since: float | dt.timedelta | None = None,
+        last: int | None = None,
+    ) -> Iterator[AuditEvent]:
+        """Stream events, oldest first. `since` is in seconds, and `last` keeps only so many."""
+        wanted = {"request_id": request, "tool": tool, "session_id": session, "type": type}
+        given = {column: label(text) for column, text in wanted.items() if text is not None}
+        where = "".join(f" AND {column} = ?" for column in given)
+        rest = f"FROM hitlguard_journal WHERE (at, writer, number) > (?, ?, ?){where} ORDER BY"
+
+        def page(tx: Tx, after: Row) -> list[Row]:
+            sql = f"SELECT at, writer, number, event {rest} at, writer, number LIMIT {PAGE}"
+            return tx.rows(sql, *after, *given.values())
+
+        def skip(tx: Tx, after: Row) -> list[Row]:
+            newest_first = "at DESC, writer DESC, number DESC LIMIT 1 OFFSET ?"
+            sql = f"SELECT at, writer, number {rest} {newest_first}"
+            return tx.rows(sql, *after, *given.values(), bound("last", last))
+
+        after: Row = (-(2**62) if since is None else _ago("since", since), "", 0)
+        if last is not None:
+            after = next(iter(self.database.read(partial(skip, after=after))), after)
+        while rows := self.database.read(partial(page, after=after)):
+            yield from map(_unpack, rows)
+            after = rows[-1][:3]
+
+    def verify(
+        self, heads: Iterable[Head | str] = (), *, progress: Progress | None = None
+    ) -> Verification:
+        """Check every chain, and that it still holds `heads`. `progress` gets the rows done."""
+        if isinstance(heads, str | Head):
+            raise TypeError("verify takes a list of heads, such as verify([journal.head])")
+        parsed = [Head.parse(str(head)) for head in heads]
+        return _chains.verify(self.database, parsed, progress)
+
+    def prune(self, older_than: float | dt.timedelta, *, progress: Progress | None = None) -> int:
+        """Delete events older than so many seconds, record that, and return how many went.
+
+        Raises `ValueError` on reaching a part that does not verify, and leaves that part.
+        """
+        before, pruned = _ago("older_than", older_than), 0
+        try:
+            for count in _chains.prune(self.database, before, progress):
+                pruned += count
+        finally:
+            if pruned:
+                reason = f"{pruned} old event(s) were pruned from the journal"
+                self(AuditEvent("alert", now(), "", "", 0, {}, outcome="pruned", reason=reason))
+        return pruned
+
+    def close(self) -> None:
+        """Finish writing, and let go of the connections. A later use opens new ones."""
+        self.database.close()
+
+    def _commit(self, events: list[Row]) -> list[None]:
+        # A forked child is another writer. So is this one after a commit that may have failed.
+        continues = self._writer_pid == os.getpid()
+        head = self.head if self.head and continues else Head(os.urandom(8).hex(), 0, "")
+        self._writer_pid, rows = None, []
+        for event in events:
+            columns = (head.writer, head.number + 1, *event)
+            head = Head(head.writer, head.number + 1, _chains.link(head.hash, columns))
+            rows.append((*columns, head.hash))
+        self.database.write(partial(_append, rows=rows, head=head))
+        self.head, self._writer_pid = head, os.getpid()
+        with suppress(Exception):  # The events are safe, whatever an exporter does.
+            _publish(head)
+        return [None] * len(events)
+
+
+def _append(tx: Tx, rows: list[Row], head: Head) -> None:
+    for start in range(0, len(rows), _ROWS):
+        some = rows[start : start + _ROWS]
+        marks = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+        values = [value for row in some for value in row]
+        tx.change(f"INSERT INTO hitlguard_journal ({COLUMNS}) VALUES {marks}", *values)
+    tx.change(
+        "INSERT INTO hitlguard_chains (writer, head, head_hash) VALUES (?, ?, ?) "
+        "ON CONFLICT (writer) DO UPDATE SET head = excluded.head, head_hash = excluded.head_hash",
+        *head,
+    )
+
+
+def _publish(head: Head) -> None:
+    if telemetry.wants_logs():
+        _logger.emit(
+            timestamp=to_micros(now()) * 1000,
+            severity_number=telemetry.logs.SeverityNumber.INFO,
+            severity_text="INFO",
+            body=f"hitlguard journal head: {head}",
+            attributes={"hitlguard.journal.head": str(head)},
+            event_name="hitlguard.journal.head",
+        )
+
+
+def _ago(option: str, duration: float | dt.timedelta) -> int:
+    return to_micros(now()) - round(to_seconds(option, duration) * 1e6)
+
+
+def _unpack(row: Row) -> AuditEvent:
+    _, writer, number, text = row
+    try:
+        # A later release may add fields without changing the schema.
+        fields = {k: v for k, v in json.loads(text).items() if k in AuditEvent._fields}
+        fields["time"] = dt.datetime.fromisoformat(fields["time"])
+        for name in ("triggers", "votes"):
+            fields[name] = tuple(fields[name])
+        return AuditEvent(**fields)
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise StoreError(
+            f"row {number} of chain {writer} is damaged; verify the journal"
+        ) from error

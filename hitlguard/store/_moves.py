@@ -1,0 +1,202 @@
+"""Every change to a request but a vote. Each function runs inside one transaction."""
+
+import re
+from typing import Any, NamedTuple
+
+from .._core.bind.views import MAX_BYTES, MAX_DEPTH
+from .._core.errors import Refusal
+from .._core.records import Request
+from ._db import leases
+from ._db.driver import Tx, key_of, label, pack
+from ._entries import STOPPED, Entry, Stored, find, plain, select
+from ._states import MOVES, UNRUN, State
+from ._votes import Terms
+
+_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}")
+# Escapes make the largest view of a call up to six times longer.
+_MAX_STORED = 7 * MAX_BYTES
+
+
+class Conflict(ValueError):
+    """A submitted request's id already stands for something else."""
+
+
+class Draft(NamedTuple):
+    """A request that is ready to be stored."""
+
+    request: Request
+    text: str
+    terms: Terms
+    owner: str | None = None
+    deferred: bool = False
+    call_key: str | None = None
+    """Equal for calls that may share a request."""
+    recipe: str | None = None
+
+
+def is_id(id: object) -> bool:
+    if not isinstance(id, str):
+        raise TypeError(f"a request's id is a string, such as request.id, not {type(id).__name__}")
+    return _ID.fullmatch(id) is not None
+
+
+def serialize(request: Request) -> str:
+    if not is_id(request.id):
+        raise ValueError("a request's id must be 1 to 128 letters, digits, '-' or '_'")
+    text = pack(plain(request))
+    if len(text) > _MAX_STORED:
+        raise ValueError(f"the request is larger than {_MAX_STORED >> 20} MiB")
+    return text
+
+
+def check_foreign(request: Request) -> None:
+    """Refuse a request that no guard would have made."""
+    if request.approvals < 1:
+        raise ValueError("a request needs at least 1 approval")
+    level: list[Any] = [request.arguments, request.schemas]
+    for _ in range(MAX_DEPTH + 2):
+        level = [
+            item
+            for value in level
+            for item in (value.values() if isinstance(value, dict) else value)
+            if isinstance(item, dict | list)
+        ]
+    if level:
+        raise ValueError(f"the request is nested more than {MAX_DEPTH} levels deep")
+
+
+def scope_of(session: str | None, user: str | None, owner: str | None) -> str | None:
+    """Names a session. Two owners' sessions are different, whatever they are called."""
+    return None if session is None else key_of(owner, user, session)
+
+
+def is_stopped(tx: Tx, scope: str | None) -> bool:
+    return bool(scope and tx.rows("SELECT 1 FROM hitlguard_stops WHERE scope = ?", scope))
+
+
+def update(tx: Tx, entry: Entry, **columns: Any) -> Entry:
+    """Change a row that this transaction has locked."""
+    row = entry.row
+    state = columns.get("state", row.state)
+    if state != row.state and state not in MOVES.get(row.state, ()):
+        raise RuntimeError(f"a request cannot go from {row.state} to {state}")
+    assignments = ", ".join(f"{name} = ?" for name in columns)
+    tx.change(
+        f"UPDATE hitlguard_requests SET {assignments} WHERE seq = ?", *columns.values(), row.seq
+    )
+    if row.state == "pending" or state == "pending":
+        tx.announce(row.id)
+    columns.pop("call_key", None)
+    return Entry(row._replace(**columns), entry.read_at)
+
+
+def ask(tx: Tx, draft: Draft, seconds: float) -> Entry:
+    """Store a request. If its id was asked before, that asking gives way to this one."""
+    request = draft.request
+    scope = scope_of(request.session_id, request.user, draft.owner)
+    stopped = is_stopped(tx, scope)
+    if earlier := find(tx, request.id, lock=True):
+        end(tx, earlier, "withdrawn", "it was asked again")
+    now = tx.now()
+    columns: dict[str, Any] = {
+        "id": request.id,
+        "round": earlier.row.round + 1 if earlier else 1,
+        "state": "pending",
+        "owner": None if draft.owner is None else pack(draft.owner),
+        "scope": scope,
+        "deferred": int(draft.deferred),
+        "asked_at": now,
+        "expires_at": now + round(seconds * 1e6),
+        "terms": pack(draft.terms._asdict()),
+        "votes": "[]",
+        "recipe": draft.recipe,
+        "request": draft.text,
+    }
+    filters = {
+        "tool": label(request.tool),
+        "session_id": label(request.session_id),
+        "user_name": label(request.user),
+        "call_key": None if stopped else draft.call_key,
+    }
+    names = [*columns, *filters]
+    ((seq,),) = tx.rows(
+        f"INSERT INTO hitlguard_requests ({', '.join(names)}) "
+        f"VALUES ({', '.join('?' * len(names))}) RETURNING seq",
+        *columns.values(),
+        *filters.values(),
+    )
+    entry = Entry(Stored(seq=seq, runner=None, alive_until=None, note=None, **columns), now)
+    return end(tx, entry, "withdrawn", STOPPED) if stopped else entry
+
+
+def submit(tx: Tx, draft: Draft, seconds: float) -> Entry:
+    """Like `ask`, for a request that may arrive twice."""
+    id = draft.request.id
+    tx.lock(id)
+    if askings := select(tx, "WHERE id = ? ORDER BY round DESC", id):
+        latest = askings[0]
+        if latest.owner != draft.owner or latest.deferred:
+            raise Conflict(f"the id {id} is taken")
+        if latest.row.request == draft.text:
+            return latest
+        # A late copy of an older asking must not get its answer mistaken for the latest one's.
+        if latest.state == "rejected" or any(each.row.request == draft.text for each in askings):
+            raise Conflict(f"request {id} cannot be asked again")
+    return ask(tx, draft, seconds)
+
+
+def joinable(tx: Tx, call_key: str | None) -> Entry | None:
+    """The request of an earlier, equal call, whose answer no such call has heard yet."""
+    found = select(tx, "WHERE call_key = ?", call_key) if call_key else []
+    return found[0] if found else None
+
+
+def end(tx: Tx, entry: Entry, state: State, note: str | None) -> Entry:
+    """Close a request, unless it is rejected, closed or started already."""
+    if entry.row.state not in UNRUN:
+        return entry
+    return update(tx, entry, state=state, note=note, call_key=None)
+
+
+def reopen(tx: Tx, seen: Entry, terms: Terms) -> Entry:
+    """Put an approval that does not meet the tool's own terms back before the reviewers."""
+    entry = lock(tx, seen)
+    if entry.state != "approved" or entry.row.votes != seen.row.votes:
+        return entry
+    return update(tx, entry, state="pending", terms=pack(terms._asdict()))
+
+
+def claim(tx: Tx, seen: Entry, terms: Terms, runner: str | None) -> Entry:
+    """Use up an approval, or raise a `Refusal`. With no runner, the result will not be known."""
+    entry = lock(tx, seen)
+    if entry.state != "approved" or entry.row.votes != seen.row.votes:
+        raise entry.refusal()
+    # A request that was stored while the stop was being written escaped its withdrawal.
+    if is_stopped(tx, entry.row.scope):
+        raise Refusal("stopped")
+    return update(
+        tx,
+        entry,
+        state="running" if runner else "delivered",
+        runner=runner,
+        alive_until=_lease_from(entry.read_at),
+        terms=pack(terms._asdict()),
+        call_key=None,
+    )
+
+
+def renew(tx: Tx, seq: int, runner: str) -> None:
+    sql = "UPDATE hitlguard_requests SET alive_until = ? WHERE seq = ? AND runner = ?"
+    tx.change(sql, _lease_from(tx.now()), seq, runner)
+
+
+def lock(tx: Tx, seen: Entry) -> Entry:
+    """Read an entry again, and keep others from changing it."""
+    entry = find(tx, seen.id, seen.row.round, lock=True)
+    if entry is None:
+        raise Refusal("error", "the request is no longer in the queue")
+    return entry
+
+
+def _lease_from(now: int) -> int:
+    return now + round(leases.LEASE_SECONDS * 1e6)

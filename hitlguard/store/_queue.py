@@ -1,0 +1,217 @@
+"""The approval queue's public face."""
+
+import builtins
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from .._core.ask.question import Confirmer, Question
+from .._core.ask.waiting import BLOCKING, Suspending, Waiter, complete
+from .._core.clock import Deadline, now, to_seconds
+from .._core.errors import Denied, Refusal
+from .._core.records import Decision, Request
+from . import _deciding, _moves, _replay, _search, _stats, _waiting
+from ._db.database import Location, database_at
+from ._db.driver import Tx, key_of
+from ._deciding import Receipt
+from ._deferred import Deferred
+from ._entries import Entry, find
+from ._replay import Run
+from ._search import Filter, Wanted
+from ._states import UNRUN
+from ._stats import Stats
+from ._votes import Terms
+
+_KEY_LIFE = timedelta(days=30).total_seconds()
+
+
+class ApprovalQueue(Confirmer):
+    """Requests that any process can decide, in a SQLite file or at a `postgresql://` URL.
+
+    As a confirmer it waits for the decision; `queue.deferred` raises `Pending` instead. A request
+    expires after `ttl` seconds, approved or not, unless its run has started. The queue connects on
+    first use, and makes its tables unless `create` is false. Methods block unless they are async,
+    and raise `StoreError` if the database cannot be used.
+    """
+
+    def __init__(self, url: Location, ttl: float | timedelta = 7200, *, create: bool = True):
+        self.ttl = to_seconds("ttl", ttl)
+        self.database = database_at(url, create)
+        self.deferred = Deferred(self.database, self.ttl)
+
+    def __repr__(self) -> str:
+        return f"<ApprovalQueue {self.database.name}>"
+
+    async def ask(self, question: Question) -> Decision:
+        return await _waiting.ask(self.database, self.ttl, question)
+
+    def close(self) -> None:
+        """Let go of the connections. A later use opens new ones."""
+        self.database.close()
+
+    # For reviewers.
+
+    def pending(self) -> builtins.list[Request]:
+        """The open requests, soonest to expire first."""
+        return [entry.request for entry in self.list(state="pending")]
+
+    def get(self, id: str) -> Entry | None:
+        return self.database.read(partial(find, id=id)) if _moves.is_id(id) else None
+
+    def list(
+        self,
+        state: Wanted | None = None,
+        session: str | None = None,
+        user: str | None = None,
+        *,
+        tool: str | None = None,
+        owner: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> builtins.list[Entry]:
+        """Pending or approved requests come soonest to expire first, and others newest first.
+
+        The state "closed" stands for all but "pending".
+        """
+        wanted = Filter(state, session, user, tool, owner)
+        return self.database.read(lambda tx: _search.search(tx, wanted, limit, offset))
+
+    def count(
+        self,
+        state: Wanted | None = None,
+        session: str | None = None,
+        user: str | None = None,
+        *,
+        tool: str | None = None,
+        owner: str | None = None,
+        up_to: int | None = None,
+    ) -> int:
+        """How many `list` would give. `up_to` stops the count, and so bounds its cost."""
+        wanted = Filter(state, session, user, tool, owner)
+        return self.database.read(lambda tx: _search.count(tx, wanted, up_to))
+
+    def decide(self, id: str, decision: Decision | bool, *, version: str | None = None) -> bool:
+        """Answer a request, and return whether the answer took effect. `vote` also says why not."""
+        return bool(self.vote(id, decision, version=version))
+
+    def vote(self, id: str, decision: Decision | bool, *, version: str | None = None) -> Receipt:
+        """Answer a request. With the `version` that was shown, a changed one is left open."""
+        checked = _deciding.checked_vote(decision)
+        known = id if _moves.is_id(id) else ""
+        return self.database.write(lambda tx: _deciding.vote(tx, known, checked, version))
+
+    def lift_stop(self, session: str, user: str | None = None, *, owner: str | None = None) -> bool:
+        """Let a stopped session ask again, and return whether it was stopped."""
+        sql = "DELETE FROM hitlguard_stops WHERE scope = ?"
+        scope = _moves.scope_of(session, user, owner)
+        return self.database.write(lambda tx: tx.change(sql, scope)) > 0
+
+    def stats(self, since: float | timedelta | None = None) -> Stats:
+        """Sum up the answers of the last `since` seconds, in the queue and in its journal."""
+        return _stats.gather(self.database, None if since is None else to_seconds("since", since))
+
+    # For those who run deferred calls.
+
+    def execute_if_approved(self, id: str, /, **again: Any) -> Any:
+        """Run a deferred call and return its result, or raise `Denied`.
+
+        Its tool must be decorated in this process. Pass its secret and hidden arguments again.
+        """
+        return complete(_replay.execute(self.database, id, again, BLOCKING))
+
+    async def aexecute_if_approved(self, id: str, /, **again: Any) -> Any:
+        """Like `execute_if_approved`. A sync tool runs in a thread."""
+        return await _replay.execute(self.database, id, again, Suspending())
+
+    def run_approved(self, /, **again: Any) -> builtins.list[Run]:
+        """Run, oldest first, each approved deferred call whose tool is decorated in this process.
+
+        Each gets those keywords that it needs. One that fails does not stop the others.
+        """
+        return complete(_replay.run_ready(self.database, again, BLOCKING))
+
+    async def arun_approved(self, /, **again: Any) -> builtins.list[Run]:
+        return await _replay.run_ready(self.database, again, Suspending())
+
+    # For servers that hold requests on behalf of agents elsewhere.
+
+    def submit(self, request: Request, *, owner: str | None = None) -> Entry:
+        """Store a bare request, until the TTL or its own `expires_at`, whichever is sooner.
+
+        The same request again changes nothing. Its id with other content is asked afresh. Raises
+        `Conflict` if the id is another owner's or was rejected, and `ValueError` for a bad request.
+        """
+        _moves.check_foreign(request)
+        terms = Terms.of(request, None, request.approvals)
+        draft = _moves.Draft(request, _moves.serialize(request), terms, owner)
+        left = (request.expires_at - now()).total_seconds() if request.expires_at else self.ttl
+        return self.database.write(lambda tx: _moves.submit(tx, draft, min(max(left, 0), self.ttl)))
+
+    def wait_for_answer(self, id: str, timeout: float | timedelta | None = None) -> Entry | None:
+        """The entry, once it is no longer pending or `timeout` seconds have passed."""
+        return complete(self._wait(id, timeout, BLOCKING))
+
+    async def await_answer(self, id: str, timeout: float | timedelta | None = None) -> Entry | None:
+        """Like `wait_for_answer`. It holds no thread."""
+        return await self._wait(id, timeout, Suspending())
+
+    def deliver(self, id: str, *, owner: str | None = None) -> Decision:
+        """Hand a submitted request's decision to its owner: an approval once, a no every time.
+
+        Raises `Pending` while it is open, and `Denied` if it is used, expired or not theirs.
+        """
+        known = id if _moves.is_id(id) else ""
+
+        def job(tx: Tx) -> Decision:
+            entry = find(tx, known, lock=True)
+            if entry is None or entry.owner != owner or entry.deferred:
+                raise Denied("error", "there is no such request")
+            try:
+                if entry.state != "rejected":
+                    entry = _moves.claim(tx, entry, entry.terms, None)
+                if entry.decision is None:
+                    raise Refusal("error", "its votes do not approve it")
+            except Refusal as refusal:
+                raise _replay.denial(refusal, entry.original) from None
+            return entry.decision
+
+        return self.database.write(job)
+
+    def withdraw(self, id: str, *, owner: str | None = None) -> bool:
+        """Close a request that has not run, and return whether it was closed by this.
+
+        With `owner`, only that owner's request is touched.
+        """
+        known = id if _moves.is_id(id) else ""
+
+        def job(tx: Tx) -> bool:
+            entry = find(tx, known, lock=True)
+            if entry is None or entry.state not in UNRUN or owner not in (None, entry.owner):
+                return False
+            _moves.end(tx, entry, "withdrawn", "it is no longer wanted")
+            return True
+
+        return self.database.write(job)
+
+    def use_once(self, key: str) -> bool:
+        """True for the first use of a key in any process. It is kept for 30 days, or the TTL."""
+        if not isinstance(key, str):
+            raise TypeError(f"a key must be a string, not {type(key).__name__}")
+        life = round(max(_KEY_LIFE, self.ttl) * 1e6)
+
+        def job(tx: Tx) -> bool:
+            tx.lock("used keys")
+            moment = tx.now()
+            tx.change("DELETE FROM hitlguard_used_keys WHERE kept_until < ?", moment)
+            sql = "INSERT INTO hitlguard_used_keys VALUES (?, ?) ON CONFLICT DO NOTHING"
+            return tx.change(sql, key_of(key), moment + life) == 1
+
+        return self.database.write(job)
+
+    async def _wait(
+        self, id: str, timeout: float | timedelta | None, waiter: Waiter
+    ) -> Entry | None:
+        seconds = None if timeout is None else to_seconds("timeout", timeout) if timeout else 0
+        if not _moves.is_id(id):
+            return None
+        return await _waiting.until_answered(self.database, id, waiter, Deadline(seconds))

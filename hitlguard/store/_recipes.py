@@ -1,0 +1,181 @@
+"""What another process needs, beside the request, to make exactly the same call.
+
+The values come from the approved request itself. A recipe only says how to read each one.
+"""
+
+import base64
+import datetime as dt
+import hashlib
+import hmac
+import json
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any
+
+from pydantic import BaseModel
+
+from .._core.bind.frameworks import is_context
+from .._core.bind.secrets import MASK
+from .._core.bind.shapes import field_names, fields_of, shape_of
+from .._core.bind.views import View, to_json
+from .._core.errors import Refusal
+from .._core.passage import Passage
+from .._core.records import Request
+from .._core.tool import Tool
+from ._db.driver import key_of
+
+Step = dict[str, Any]
+"""How to get one parameter's value. "how" is json, typed, bytes, secret or hidden."""
+
+
+def cannot_defer(why: str, remedy: str) -> Refusal:
+    return Refusal("error", f"the call cannot be deferred, because {why}; {remedy}")
+
+
+def steps_for(call: Passage) -> dict[str, Step]:
+    """Work out how to rebuild each value, and prove it by doing so. Raises if one cannot be."""
+    return {name: _step_for(call, name, value) for name, value in call.values.items()}
+
+
+def _step_for(call: Passage, name: str, value: Any) -> Step:
+    tool, view = call.tool, call.view
+    if tool.treatments[name] == "hidden" or is_context(type(value)):
+        defaults = _defaults(tool)
+        return {"how": "hidden", "optional": name in defaults and defaults[name] is value}
+    if tool.treatments[name] == "owner":
+        raise cannot_defer(
+            f"another process cannot know which object {name} is",
+            "guard the bound method and give it a name, as in "
+            "requires_confirmation(client.send, name='send')",
+        )
+    shown = view.arguments[name]
+    if name not in view.inexact:
+        fields_set = [sorted(model.model_fields_set) for model in _models(value)]
+        for step in ({"how": "json"}, {"how": "typed", "set": fields_set}):
+            with suppress(Exception):
+                if _same(_read(tool, name, step, shown), value):
+                    return step
+    elif MASK in to_json(shown):
+        # An object that prints its address would never match its hash in another process.
+        if not View({name: value}, tool.treatments).contains(" at 0x"):
+            return {"how": "secret"}
+    elif type(value) is bytes:
+        return {"how": "bytes", "data": base64.b64encode(value).decode()}
+    raise cannot_defer(
+        f"{name} (a {type(value).__name__}) could not be rebuilt exactly from JSON",
+        "annotate its type, pass an id in its place, or name it in hide= and pass it again",
+    )
+
+
+def rebuild(
+    tool: Tool, request: Request, steps: Mapping[str, Step], again: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The values of a stored call. Raises a `Refusal` unless they look as they were approved."""
+    assert tool.binder is not None
+    if list(steps) != list(tool.binder.parameters):
+        raise Refusal("changed", "the tool's parameters are not those that it was deferred with")
+    for name in again.keys() - needed_again(steps):
+        raise Refusal("error", f"{name} is not a secret or hidden argument, so it cannot be passed")
+    values, defaults = {}, _defaults(tool)
+    for name, step in steps.items():
+        if name in again:
+            values[name] = again[name]
+        elif step["how"] not in ("secret", "hidden"):
+            try:
+                values[name] = _read(tool, name, step, request.arguments[name])
+            except Exception:
+                raise Refusal("changed", f"{name} no longer fits its annotation") from None
+        elif name in defaults and step.get("optional", True):
+            values[name] = defaults[name]
+        else:
+            raise Refusal("error", f"{name} was not stored; pass it again, as {name}=...")
+    visible = {name: value for name, value in values.items() if steps[name]["how"] != "hidden"}
+    if key_of(View(visible, tool.treatments).arguments) != key_of(request.arguments):
+        raise Refusal("changed", "the rebuilt arguments differ from those that were approved")
+    return values
+
+
+def needed_again(steps: Mapping[str, Step]) -> set[str]:
+    return {name for name, step in steps.items() if step["how"] in ("secret", "hidden")}
+
+
+def secrets_of(call: Passage) -> str | None:
+    """A fingerprint of the values that the request shows a mask for. Never store it."""
+    parts = []
+    for each in (call, *call.steps):
+        view = each.view
+        masked = [name for name in view.inexact if MASK in to_json(view.arguments.get(name))]
+        if values := {name: each.values[name] for name in sorted(masked) if name in each.values}:
+            parts.append(View(values, each.tool.treatments).fingerprint())
+    return " ".join(parts) or None
+
+
+def slow_hash(fingerprint: str, salt: str) -> str:
+    return hashlib.scrypt(fingerprint.encode(), salt=salt.encode(), n=2**14, r=8, p=5).hex()
+
+
+def matches(fingerprint: str | None, salt: str, expected: str) -> bool:
+    return fingerprint is not None and hmac.compare_digest(slow_hash(fingerprint, salt), expected)
+
+
+def _read(tool: Tool, name: str, step: Step, shown: Any) -> Any:
+    if step["how"] == "bytes":
+        return base64.b64decode(step["data"])
+    if step["how"] == "json":
+        return deepcopy(shown)
+    value = tool.editor.adapter(name).validate_json(json.dumps(shown), by_name=True)
+    # The view lists every field, and a tool may act only on those that its caller set.
+    for model, names in zip(_models(value), step["set"], strict=True):
+        model.model_fields_set.intersection_update(names)
+    return value
+
+
+def _defaults(tool: Tool) -> dict[str, Any]:
+    """The values that a caller need not pass: defaults, and what a partial has fixed."""
+    assert tool.binder is not None
+    parameters, (args, kwargs) = tool.binder.parameters, tool.binder.fixed
+    declared = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+    positional = [name for name, p in parameters.items() if p.kind < p.VAR_POSITIONAL]
+    return {**declared, **dict(zip(positional, args, strict=False)), **kwargs}
+
+
+def _parts(value: Any) -> list[Any] | None:
+    if shape_of(type(value)) == "record":
+        return [item for fields in fields_of(value) for item in fields.values()]
+    if isinstance(value, Mapping):
+        return [*value, *value.values()]
+    return list(value) if isinstance(value, list | tuple | deque) else None
+
+
+def _models(value: Any) -> Iterator[BaseModel]:
+    if isinstance(value, BaseModel):
+        yield value
+    for part in _parts(value) or ():
+        yield from _models(part)
+
+
+def _same(one: Any, other: Any) -> bool:
+    """Stricter than `==`, for which 1 is 1.0 and a time is itself in any zone."""
+    if type(one) is not type(other):
+        return False
+    if (parts := _parts(one)) is not None:
+        others = _parts(other) or []
+        return (
+            len(parts) == len(others)
+            and all(map(_same, parts, others))
+            and _hidden_state(one) == _hidden_state(other)
+        )
+    if isinstance(one, set | frozenset):
+        return {(type(item), item) for item in one} == {(type(item), item) for item in other}
+    if isinstance(other, dt.datetime) and other.tzinfo and other.tzinfo.utcoffset(None) is None:
+        return False  # Only its offset is stored, and not its daylight-saving rules.
+    return bool(one == other)
+
+
+def _hidden_state(value: Any) -> object:
+    declared = field_names(type(value)) or ()
+    undeclared = {k: v for k, v in getattr(value, "__dict__", {}).items() if k not in declared}
+    names = ("__pydantic_private__", "maxlen", "default_factory")
+    return undeclared, [getattr(value, name, None) for name in names]

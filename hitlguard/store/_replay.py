@@ -1,0 +1,155 @@
+"""Runs a deferred call later, through the same gate as any other."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from .._core import drivers
+from .._core.ask.question import Confirmer, Question
+from .._core.ask.waiting import BLOCKING, Waiter
+from .._core.classify.sessions import Session
+from .._core.errors import Denied, Pending, Refusal
+from .._core.passage import Passage
+from .._core.records import Decision, Request
+from . import _moves, _recipes, _tools
+from ._db.database import Database
+from ._db.driver import StoreError, Tx, label
+from ._deferred import answer_now, off_loop, resume
+from ._entries import Entry, find
+from ._tickets import Ticket, fetch
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One call of `run_approved`. `error` is the tool's exception, or a `Denied`."""
+
+    request: Request
+    result: Any = None
+    error: Exception | None = None
+
+
+class _Stored(Confirmer):
+    """Answers with the votes on one stored request."""
+
+    defers = True
+
+    def __init__(self, database: Database, entry: Entry) -> None:
+        self._database, self._entry = database, entry
+
+    async def recall(self, question: Question) -> None:
+        self._ticket = Ticket(self._database, question)
+        resume(self._ticket, self._entry)
+
+    async def ask(self, question: Question) -> Decision:
+        if self._entry.state != "approved":
+            # The agent has not heard this answer, so it stays there for the agent's own retry.
+            self._ticket.supersede()
+        return await answer_now(self._ticket)
+
+
+async def execute(database: Database, id: str, again: Mapping[str, Any], waiter: Waiter) -> Any:
+    try:
+        entry = await _load(database, id, waiter)
+    except Refusal as refusal:
+        raise Denied(refusal.outcome, refusal.reason) from refusal.__cause__
+    return await _run(await _prepare(database, entry, again, waiter), waiter)
+
+
+async def run_ready(database: Database, again: Mapping[str, Any], waiter: Waiter) -> list[Run]:
+    runs: list[Run] = []
+    tools = {label(name) for name in _tools.names()}
+    for id, tool in await waiter.result(database.read_soon("", _ready)):
+        if tool not in tools:
+            continue
+        try:
+            entry = await _load(database, id, waiter)
+        except Refusal as refusal:
+            if runs:  # The caller must hear of what has run. The rest is there next time.
+                break
+            raise StoreError(refusal.reason) from refusal
+        steps = _recipe(entry).get("steps")
+        if entry.state != "approved" or steps is None:
+            continue
+        wanted = {name: again[name] for name in _recipes.needed_again(steps) & again.keys()}
+        call = None
+        try:
+            call = await _prepare(database, entry, wanted, waiter)
+            runs.append(Run(entry.request, await _run(call, waiter)))
+        except Exception as error:
+            # A `Denied` from a tool that the body called is this run's failure, not a lost race.
+            own = isinstance(error, Denied) and call and error.request is call.request
+            if not (own and isinstance(error, Denied) and error.outcome in ("used", "pending")):
+                runs.append(Run(entry.request, error=error))
+    return runs
+
+
+def _ready(tx: Tx) -> list[tuple[Any, ...]]:
+    return tx.rows(
+        "SELECT id, tool FROM hitlguard_requests "
+        "WHERE state = 'approved' AND expires_at > ? AND deferred = 1 ORDER BY seq",
+        tx.now(),
+    )
+
+
+async def _load(database: Database, id: str, waiter: Waiter) -> Entry:
+    entry = await fetch(database, waiter, id, partial(find, id=id)) if _moves.is_id(id) else None
+    if entry is None:
+        raise Refusal("error", "there is no such request")
+    return entry
+
+
+async def _run(call: Passage, waiter: Waiter) -> Any:
+    return drivers.replay(call) if waiter is BLOCKING else await drivers.areplay(call)
+
+
+async def _prepare(
+    database: Database, entry: Entry, again: Mapping[str, Any], waiter: Waiter
+) -> Passage:
+    """The call to put through the gate. Raises `Denied` if there is none to make."""
+    try:
+        # A no and an expiry pass the gate too, so that listeners and the session hear of them.
+        if entry.state not in ("approved", "rejected", "expired"):
+            raise entry.refusal()
+        call = await _rebuild(database, entry, again, waiter)
+        call.locate()
+        if entry.state != "approved" and call.history and call.signature in call.history.rejected:
+            raise entry.refusal()
+        return call
+    except Refusal as obstacle:
+        refusal = obstacle if entry.state == "approved" else entry.refusal()
+        raise denial(refusal, entry.original) from None
+
+
+def denial(refusal: Refusal, request: Request) -> Denied:
+    kind = Pending if refusal.outcome == "pending" else Denied
+    return kind(refusal.outcome, refusal.reason, request)
+
+
+async def _rebuild(
+    database: Database, entry: Entry, again: Mapping[str, Any], waiter: Waiter
+) -> Passage:
+    request, recipe = entry.original, _recipe(entry)
+    if "steps" not in recipe:
+        raise Refusal("error", "only the call that made this request can use its approval")
+    tool = _tools.find_tool(request.tool, request.server, database.location, recipe["origin"])
+    if tool is None:
+        raise Refusal("error", f"{request.tool} is not decorated in this process; import it first")
+    call = Passage(tool, _recipes.rebuild(tool, request, recipe["steps"], again))
+    secrets = _recipes.secrets_of(call)
+    if secrets or "secrets" in recipe:
+        checking = partial(
+            _recipes.matches, secrets, recipe.get("salt", ""), recipe.get("secrets", "")
+        )
+        if not await off_loop(waiter, checking):
+            raise Refusal("changed", "a secret differs from the one that the call was made with")
+    call.reason, call.call_id = request.reason, request.call_id
+    call.session = Session(request.session_id, request.user) if request.session_id else None
+    call.imposed = _Stored(database, entry)
+    return call
+
+
+def _recipe(entry: Entry) -> dict[str, Any]:
+    recipe: dict[str, Any] = json.loads(entry.row.recipe or "{}")
+    return recipe

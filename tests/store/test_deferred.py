@@ -1,0 +1,303 @@
+"""A call that is stored, and run once it is approved."""
+
+import asyncio
+import dataclasses
+import datetime as dt
+import functools
+import gc
+import io
+from decimal import Decimal
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pytest
+from pydantic import BaseModel, SecretStr
+
+from hitlguard import Decision, Denied, Guard, Limits, dry_run, session
+from hitlguard.confirmers import Escalate
+from hitlguard.store import ApprovalQueue
+from tests.store.support import age, defer, sql, yes
+from tests.support import in_background
+
+
+@pytest.fixture
+def execute(queue, tools):
+    if tools.kind == "sync":
+        return queue.execute_if_approved
+    return lambda *args, **kwargs: asyncio.run(queue.aexecute_if_approved(*args, **kwargs))
+
+
+@pytest.fixture
+def local(tmp_path):
+    """For what does not depend on the database."""
+    return ApprovalQueue(tmp_path / "q.db")
+
+
+def test_a_deferred_call_runs_once_after_its_approval(queue, tools, execute):
+    tool = tools.make(confirmer=queue.deferred, timeout=1)
+    id = defer(tools, tool, 5)
+    assert queue.get(id).seconds_left > 7000
+    assert defer(tools, execute, id) == id
+    queue.decide(id, yes())
+    assert execute(id) == (5, "acme")
+    assert tools.refusal(execute, id).outcome == "used"
+    assert tools.types == ["requested", "approved", "succeeded"]
+    assert {event.request_id for event in tools.events} == {id}
+
+
+def test_rejected_expired_and_unknown_requests_run_nothing(url, queue, tools, execute):
+    tool = tools.make(confirmer=queue.deferred)
+    with session("s"):
+        rejected, expired = defer(tools, tool, 1), defer(tools, tool, 2)
+    queue.decide(rejected, Decision.deny("no", by="ann"))
+    queue.decide(expired, True)
+    age(url, 7201)
+    assert [tools.refusal(execute, rejected).outcome for _ in range(2)] == ["rejected"] * 2
+    assert tools.types.count("rejected") == 1
+    assert "Ask again" in str(tools.refusal(execute, expired))
+    assert "no such request" in str(tools.refusal(execute, "nope\0"))
+    assert queue.run_approved() == []
+
+
+def test_the_same_call_in_a_session_joins_and_then_uses_up_the_answer(queue, tools):
+    tool = tools.make(confirmer=queue.deferred, reason_parameter="why")
+    with session("s"):
+        id = defer(tools, tool, 5, why="one")
+        assert defer(tools, tool, amount=5, to="acme", why="another") == id
+        assert defer(tools, tool, 5.0) != id
+        queue.decide(id, True)
+    with session("s", user="other"):
+        assert defer(tools, tool, 5) != id
+    with session("s"):
+        assert tool(5) == (5, "acme")
+        assert defer(tools, tool, 5) != id
+    assert defer(tools, tool, 5) != defer(tools, tool, 5)
+
+
+def test_a_retry_hears_of_a_rejection_or_an_expiry_once(url, queue, tools):
+    tool = tools.make(confirmer=queue.deferred)
+    with session("s") as current:
+        queue.decide(id := defer(tools, tool, 5), False)
+        assert tools.refusal(tool, 5).outcome == "rejected"
+        assert tools.refusal(tool, 5).outcome == "repeat"
+        current.forget_denials()
+        second = defer(tools, tool, 5)
+        assert second != id
+        queue.decide(second, True)
+        age(url, 7201)
+        assert tools.refusal(tool, 5).outcome == "expired"
+        assert defer(tools, tool, 5) not in (id, second)
+
+
+def test_equal_calls_made_at_once_share_one_request(queue, tools):
+    tool = tools.make(confirmer=queue.deferred)
+    with session("s"):
+        calls = [in_background(defer, tools, tool, 5) for _ in range(8)]
+    assert {call.result() for call in calls} == {request.id for request in queue.pending()}
+    assert queue.count() == 1
+
+
+def test_it_can_be_the_last_stage_of_an_escalation(queue, tools):
+    tool = tools.make(confirmer=Escalate(lambda request: 1 / 0, queue.deferred))
+    with session("s"):
+        id = defer(tools, tool, 5)
+        assert defer(tools, tool, 5) == id
+        assert queue.get(id).seconds_left > 7000
+        queue.decide(id, True)
+        assert tool(5) == (5, "acme")
+    assert queue.get(id).state == "succeeded"
+
+
+def test_it_counts_against_pending_and_not_prompts(queue, tools):
+    tools.guard.configure(limits=Limits(prompts=1, pending=3))
+    tool = tools.make(confirmer=queue.deferred)
+    with session("s"):
+        ids = [defer(tools, tool, amount) for amount in range(3)]
+        assert [tools.refusal(tool, 9).outcome for _ in range(2)] == ["flood"] * 2
+        assert defer(tools, tool, 0) == ids[0]
+        queue.decide(ids[0], True)
+        defer(tools, tool, 9)
+    assert tools.types.count("alert") == 1
+
+
+def test_a_stop_withdraws_an_approval_that_has_not_run(queue, tools, execute):
+    tool = tools.make(confirmer=queue.deferred)
+    with session("s"):
+        first, second = defer(tools, tool, 1), defer(tools, tool, 2)
+    queue.decide(first, True)
+    queue.decide(second, Decision.deny(stop=True))
+    assert tools.refusal(execute, first).outcome == "stopped"
+
+
+def test_the_terms_at_the_time_of_the_run_apply(queue, tools, execute):
+    tools.guard.configure(approvers=["ann"])
+    tool = tools.make(confirmer=queue.deferred)
+    queue.decide(id := defer(tools, tool, 5), yes("ann"))
+    tools.guard.configure(approvers=["bob"])
+    assert defer(tools, execute, id) == id
+    assert not queue.decide(id, yes("ann"))
+    assert queue.decide(id, yes("bob"))
+    assert execute(id) == (5, "acme")
+
+
+def test_secrets_are_not_stored_and_must_be_passed_again(url, queue, tools, execute):
+    def connect(host: str, password: str, key: SecretStr, db):
+        return host, password, key.get_secret_value(), db
+
+    tool = tools.make(connect, confirmer=queue.deferred, hide=["db"])
+    again = {"password": "hunter2", "key": SecretStr("k-12345"), "db": "handle-77"}
+    with session("s"):
+        id = defer(tools, tool, "h", **again)
+        assert defer(tools, tool, "h", **{**again, "password": "other"}) != id
+    queue.decide(id, True)
+    stored = str(sql(url, "SELECT * FROM hitlguard_requests"))
+    assert not any(text in stored for text in ("hunter2", "k-12345", "handle-77"))
+    assert "pass it again, as password=" in str(tools.refusal(execute, id))
+    assert tools.refusal(execute, id, **{**again, "password": "wrong"}).outcome == "changed"
+    assert "cannot be passed" in str(tools.refusal(execute, id, **again, host="elsewhere"))
+    assert execute(id, **again) == ("h", "hunter2", "k-12345", "handle-77")
+
+
+def test_run_approved_runs_what_is_ready_and_reports_each(queue, tools):
+    def divide(by: int, db=None):
+        return 6 // by, db
+
+    tool = tools.make(divide, confirmer=queue.deferred, hide=["db"], editable=["by"])
+    ids = [defer(tools, tool, by, db="live") for by in (1, 0, 2, 3)]
+    for id, answer in zip(ids, (yes(), yes(), yes(by="ann")), strict=False):
+        queue.decide(id, answer)
+    queue.decide(ids[3], False)
+    run = queue.run_approved if tools.kind == "sync" else None
+    runs = run(db="new", x=1) if run else asyncio.run(queue.arun_approved(db="new"))
+    assert [each.request.id for each in runs] == ids[:3]
+    assert [each.result for each in runs] == [(6, "new"), None, (3, "new")]
+    assert isinstance(runs[1].error, ZeroDivisionError)
+    assert queue.run_approved() == []
+
+
+def test_an_edit_is_given_its_annotated_type(local, tools):
+    def pay(amount: Decimal):
+        return amount
+
+    tool = tools.make(pay, confirmer=local.deferred, editable=True)
+    assert local.decide(id := defer(tools, tool, Decimal(9)), yes(amount=Decimal("1.50")))
+    assert repr(local.execute_if_approved(id)) == "Decimal('1.50')"
+
+
+class Patch(BaseModel):
+    name: str | None = None
+    tags: set[int] = set()
+
+
+@dataclasses.dataclass
+class Point:
+    x: float
+    when: dt.datetime
+
+
+def test_values_are_rebuilt_exactly(local, tools):
+    def save(patch: Patch, at: list[Point], path: Path, blob, rate: float, /, *rest, **more):
+        return patch.model_dump(exclude_unset=True), at, path, blob, rate, rest, more
+
+    tool = tools.make(save, confirmer=local.deferred)
+    at = [Point(1.5, dt.datetime(2030, 1, 2, tzinfo=dt.UTC))]
+    given = at, Path("/a"), b"\0\xff", 5, (1, "é\0"), {"k": [None, 10**30]}
+    id = defer(tools, tool, Patch(tags={2, 1}), *given[:4], *given[4], **given[5])
+    local.decide(id, True)
+    result = local.execute_if_approved(id)
+    assert result == ({"tags": {1, 2}}, *given)
+    assert type(result[4]) is int
+
+
+def untyped(value):
+    return value
+
+
+def timed(value: dt.datetime):
+    return value
+
+
+@pytest.mark.parametrize(
+    ("function", "value"),
+    [
+        (untyped, io.StringIO()),
+        (untyped, iter([1])),
+        (untyped, (1, 2)),
+        (untyped, {1: "a"}),
+        (untyped, Decimal(1)),
+        (untyped, float("nan")),
+        (timed, dt.datetime(2030, 1, 1, tzinfo=ZoneInfo("Europe/Berlin"))),
+    ],
+)
+def test_a_value_that_could_not_be_rebuilt_is_refused_at_once(local, tools, function, value):
+    denied = tools.refusal(tools.make(function, confirmer=local.deferred), value)
+    assert denied.outcome == "error"
+    assert "annotate its type" in denied.reason
+    assert local.list() == []
+
+
+def test_a_method_can_be_deferred_only_bound_and_named(local):
+    guard, ran = Guard(confirmer=local.deferred), []
+
+    class Client:
+        def post(self, text):
+            ran.append(text)
+
+        send = guard.requires_confirmation(post, name="unbound_post")
+
+    with pytest.raises(Denied, match="guard the bound method"):
+        Client().send("a")
+    with pytest.raises(Denied, match="its own name="):
+        guard.requires_confirmation(Client().post)("b")
+    named = guard.requires_confirmation(Client().post, name="post_to_sales")
+    with pytest.raises(Denied) as pending:
+        named("c")
+    local.decide(pending.value.request.id, True)
+    local.run_approved()
+    assert ran == ["c"]
+
+
+def test_a_partial_keeps_its_hidden_value_and_a_generator_gives_a_list(local, tools):
+    def rows(db, count: int):
+        yield from [db] * count
+
+    db = object()
+    tool = tools.guard.requires_confirmation(
+        functools.partial(rows, db), hide=["db"], confirmer=local.deferred
+    )
+    local.decide(id := defer(tools, list, tool(2)), True)
+    assert local.execute_if_approved(id) == [db, db]
+
+
+def test_an_ambiguous_name_is_refused(local, tools):
+    twins = [tools.make(each, name="twin", confirmer=local.deferred) for each in (untyped, timed)]
+    assert "give each its own name=" in tools.refusal(twins[0], 1).reason
+
+
+def test_a_namesake_never_runs_in_place_of_the_tool(local, tools):
+    namesake = tools.make(timed, name="namesake")
+    tool = tools.make(untyped, name="namesake", confirmer=local.deferred)
+    local.decide(id := defer(tools, tool, "2030-01-01"), True)
+    del tool
+    gc.collect()
+    assert "not decorated in this process" in str(tools.refusal(local.execute_if_approved, id))
+    assert namesake and local.get(id).state == "approved"
+
+
+def test_check_and_plans_are_deferred_only_in_a_session(local, tools):
+    tools.guard.configure(confirmer=local.deferred)
+    assert "inside a session" in tools.refusal(tools.guard.check, "send", {"a": 1}).reason
+    with session("s"):
+        local.decide(id := defer(tools, tools.guard.check, "send", {"a": 1}), True)
+        assert local.run_approved() == []
+        assert "only the call" in tools.refusal(local.execute_if_approved, id).reason
+        assert tools.guard.check("send", {"a": 1}) == {"a": 1}
+        with dry_run() as plan:
+            tools.make()(5)
+    local.decide(defer(tools, plan.run), True)
+    assert plan.run() == [(5, "acme")]
+
+
+def test_a_callback_cannot_defer(local, tools):
+    assert tools.refusal(tools.make(confirmer=lambda r: local.deferred(r)), 5).outcome == "error"
+    assert local.list() == []
