@@ -186,8 +186,8 @@ class Exchange:
                 status, received = response.status_code, bytearray()
                 if status not in (202, 410):
                     self._silent = False
-                # A poll's body is read only so that its connection can be used again.
-                if status == 200 or (status == 202 and method == "GET"):
+                # The body of a 202 is read only so that its connection can be used again.
+                if status in (200, 202):
                     async for chunk in response.aiter_raw():
                         received += chunk
                         if len(received) > MAX_BYTES:
