@@ -286,6 +286,42 @@ def test_a_thousand_waiting_calls_share_a_thread_and_each_gets_its_own_answer():
     assert ran == list(range(0, 1000, 3))
 
 
+def test_a_sync_tool_on_the_loop_gets_its_turn_behind_async_calls():
+    lines, tools = Lines(), Tools("sync")
+    console = ConsoleConfirmer(lines, io.StringIO())
+
+    @tools.guard.requires_confirmation(confirmer=console)
+    async def pay(number):
+        return number
+
+    async def main():
+        calls = asyncio.gather(pay(1), pay(2))
+        assert await asyncio.to_thread(lines.reading.wait, 60)
+        for _ in range(3):
+            lines.type("y\n")
+        return tools.make(confirmer=console, timeout=30)(3), await calls
+
+    assert asyncio.run(main()) == ((3, "acme"), [1, 2])
+
+
+def test_stop_closes_the_sessions_other_prompts():
+    lines, tools = Lines(), Tools("async")
+
+    @tools.guard.requires_confirmation(confirmer=ConsoleConfirmer(lines, io.StringIO()), timeout=30)
+    async def pay(number):
+        tools.ran.append(number)
+
+    async def main():
+        with session("chat"):
+            calls = asyncio.gather(*map(pay, range(5)), return_exceptions=True)
+            assert await asyncio.to_thread(lines.reading.wait, 60)
+            lines.type("s\n")
+            return [denied.outcome for denied in await calls]
+
+    assert asyncio.run(main()) == ["rejected", *["stopped"] * 4]
+    assert tools.ran == []
+
+
 def test_a_cancelled_call_closes_its_prompt():
     lines, output, tools = Lines(), io.StringIO(), Tools("async")
 

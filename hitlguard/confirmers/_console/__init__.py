@@ -1,20 +1,17 @@
 """Asks at the terminal.
 
-A call waits for its turn without a thread. The one whose turn it is has its dialogue on a worker
-thread, so neither a huge argument nor a stuck terminal can stall a loop or outlast the deadline.
+Each terminal's dialogues run in turn on one worker thread. So a waiting call holds no thread, and
+neither a huge argument nor a stuck terminal can stall a loop or outlast the deadline.
 """
 
 from collections.abc import Mapping
-from concurrent.futures import Future
-from contextvars import copy_context
 from typing import ClassVar, TextIO
 
-from ..._core.ask import workers
 from ..._core.ask.question import Confirmer, Question
 from ..._core.errors import Refusal
 from ..._core.records import Decision
 from .._handover import attend
-from .desk import Desk
+from .desk import line_up
 from .dialogue import Dialogue
 from .keyboards import InputEnded
 from .screen import Screen
@@ -45,26 +42,16 @@ class ConsoleConfirmer(Confirmer):
 
     async def ask(self, question: Question) -> Decision:
         keyboard = find_keyboard(self._input)
-        async with Desk.turn(keyboard, question) as desk:
-            # With stderr redirected, someone would otherwise answer a prompt they cannot see.
-            screen = Screen(self._output, keyboard.terminal_path())
-            dialogue = Dialogue(question, desk, keyboard, screen, self._exits)
-            work: Future[Decision] = Future()
-            context = copy_context()
-
-            def talk() -> None:
-                try:
-                    work.set_result(context.run(dialogue.run))
-                except BaseException as error:
-                    work.set_exception(error)
-
-            workers.start(talk, lambda: None)
-            try:
-                return await attend(question, work, dialogue.stop)
-            except InputEnded:
-                if self._exits:
-                    raise
-                raise Refusal("error", "the console's input ended before an answer") from None
+        # With stderr redirected, someone would otherwise answer a prompt that they cannot see.
+        screen = Screen(self._output, keyboard.terminal_path())
+        try:
+            return await attend(
+                question, *line_up(Dialogue(question, keyboard, screen, self._exits))
+            )
+        except InputEnded:
+            if self._exits:
+                raise
+            raise Refusal("error", "the console's input ended before an answer") from None
 
 
 class Skipped(Exception):

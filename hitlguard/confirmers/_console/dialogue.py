@@ -6,7 +6,7 @@ import sys
 import textwrap
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
@@ -15,8 +15,7 @@ from ..._core.clock import steady
 from ..._core.errors import Refusal, TimedOut
 from ..._core.records import Decision
 from ..._core.text import wellformed
-from .desk import Desk
-from .keyboards import GLANCE, MAX_LINE, InputEnded, Keyboard
+from .keyboards import MAX_LINE, InputEnded, Keyboard
 from .screen import Screen
 
 _QUESTION = "Approve? [y/n] "
@@ -26,17 +25,25 @@ _LAST_LINES = 50
 _COMMAND = re.compile(r"([^\s,:.!]*)[\s,:.!]*(.*)", re.DOTALL)
 
 
+class Unanswered(NamedTuple):
+    """A prompt that closed with no answer, which may yet arrive."""
+
+    keyboard: Keyboard
+    closed: float
+
+
 class Dialogue:
     def __init__(
         self,
         question: Question,
-        desk: Desk,
         keyboard: Keyboard,
         screen: Screen,
         exits: Mapping[str, tuple[str, type[Exception]]],
     ) -> None:
-        self._question, self._desk, self._exits = question, desk, exits
-        self._keyboard, self._screen = keyboard, screen
+        self._question, self._screen, self._exits = question, screen, exits
+        self.keyboard = keyboard
+        self.unanswered: Unanswered | None = None
+        """Taken over from the dialogue before this one, and handed to the next."""
         self._changes: dict[str, Any] = {}
         self._stopped = self._shown = self._heard = self._folded = False
 
@@ -45,20 +52,12 @@ class Dialogue:
         self._stopped = True
 
     def run(self) -> Decision:
-        while not self._desk.in_use.acquire(timeout=GLANCE):
-            self._check_open()
         try:
+            self._check_open()
             self._drop_late_answer()
             return self._converse()
-        except TimedOut:
-            if not self._shown:
-                raise
-            self._desk.abandoned = self._keyboard, steady()
-            why = "Time is up" if self._question.deadline.passed() else "The call was cancelled"
-            with suppress(OSError, ValueError):
-                self._screen.write("\n")
-                self._say(f"{why}. This prompt is closed.")
-                self._keyboard.drop_typed()
+        except Refusal as refusal:
+            if self._shown and self._close(refusal) and isinstance(refusal, TimedOut):
                 raise TimedOut(ignored=not self._heard) from None
             raise
         except InputEnded:
@@ -68,18 +67,31 @@ class Dialogue:
         except (OSError, ValueError) as error:
             reason = f"the console could not be read or written ({type(error).__name__})"
             raise Refusal("error", reason) from error
-        finally:
-            self._desk.in_use.release()
+
+    def _close(self, refusal: Refusal) -> bool:
+        """Tell the person that the prompt is over. Returns whether the console still works."""
+        self.unanswered = Unanswered(self.keyboard, steady())
+        if refusal.outcome == "stopped":
+            why = "The session was stopped"
+        elif refusal.outcome == "timeout":
+            why = "Time is up" if self._question.deadline.passed() else "The call was cancelled"
+        else:
+            why = "The call is refused"
+        with suppress(OSError, ValueError):
+            self._screen.write("\n")
+            self._say(f"{why}. This prompt is closed.")
+            self.keyboard.drop_typed()
+            return True
+        return False
 
     def _drop_late_answer(self) -> None:
-        if self._desk.abandoned:
-            earlier, closed = self._desk.abandoned
-            self._keyboard.take_over(earlier)
-            self._desk.abandoned = self._keyboard, closed
+        if earlier := self.unanswered:
+            self.keyboard.take_over(earlier.keyboard)
+            self.unanswered = earlier._replace(keyboard=self.keyboard)
             with suppress(InputEnded):
-                while self._keyboard.poll() is not None or steady() < closed + _REACTION:
+                while self.keyboard.poll() is not None or steady() < earlier.closed + _REACTION:
                     self._check_open()
-            self._desk.abandoned = None
+            self.unanswered = None
 
     def _converse(self) -> Decision:
         line = self._show()
@@ -119,7 +131,7 @@ class Dialogue:
         # A long request takes time to scroll by, and keys pressed meanwhile do not count.
         if lines[:-_LAST_LINES]:
             self._screen.write(_joined(lines[:-_LAST_LINES]))
-        self._keyboard.drop_typed()
+        self.keyboard.drop_typed()
         return self._read(_QUESTION, lines[-_LAST_LINES:])
 
     def _keys(self, columns: int) -> list[str]:
@@ -162,22 +174,25 @@ class Dialogue:
     def _read(self, prompt: str, above: list[str] | None = None) -> str:
         if above:
             self._screen.write(_joined(above))
-        self._screen.write(self._keyboard.offer(prompt))
+        self._screen.write(self.keyboard.offer(prompt))
         self._shown = True
         line = None
         while line is None:
             self._check_open()
-            line = self._keyboard.poll()
+            line = self.keyboard.poll()
         self._heard = True
         if len(line) > MAX_LINE:
             raise Refusal("error", f"the console's answer is over {MAX_LINE:,} characters long")
-        if not self._keyboard.echoes:
+        if not self.keyboard.echoes:
             self._screen.write("\n")
         return wellformed(line.rstrip("\r\n"))
 
     def _check_open(self) -> None:
         if self._stopped or not self._question.is_open():
             raise TimedOut
+        # The gate would refuse it whatever the answer, so the person is spared the question.
+        if (call := self._question.passage) and call.history and call.history.stopped:
+            raise Refusal("stopped")
 
 
 def _joined(lines: list[str]) -> str:
