@@ -1,26 +1,29 @@
 """A call with the OpenTelemetry SDK on, beside the bare SDK emitting the same signals."""
 
 import time
+from importlib import import_module
 
-from opentelemetry import logs, metrics, trace
-from opentelemetry.sdk.logs import LoggerProvider
-from opentelemetry.sdk.logs.export import InMemoryLogRecordExporter, SimpleLogRecordProcessor
+from opentelemetry import metrics, trace
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from hitlguard._core.record.telemetry import logs
+
 from .calls import ours, repeat, transfer
 from .harness import interleave
 
-spans, records = InMemorySpanExporter(), InMemoryLogRecordExporter()
+sdk_logs = import_module(logs.__name__.replace(".", ".sdk."))
+export = import_module(f"{sdk_logs.__name__}.export")
+spans, records = InMemorySpanExporter(), export.InMemoryLogRecordExporter()
 
 
 def install_sdk():
-    tracers, loggers = TracerProvider(), LoggerProvider()
+    tracers, loggers = TracerProvider(), sdk_logs.LoggerProvider()
     tracers.add_span_processor(SimpleSpanProcessor(spans))
-    loggers.add_log_record_processor(SimpleLogRecordProcessor(records))
+    loggers.add_log_record_processor(export.SimpleLogRecordProcessor(records))
     trace.set_tracer_provider(tracers)
     logs.set_logger_provider(loggers)
     metrics.set_meter_provider(MeterProvider([InMemoryMetricReader()]))

@@ -159,10 +159,12 @@ class Passage:
         """Free text about this call, of bounded length and without the call's secrets."""
         if text is None or text == "":
             return None
-        safe = (view or self.view).scrub(str(text))
-        if len(safe) > _MAX_TEXT:
-            return f"{safe[:_MAX_TEXT]} <and {len(safe) - _MAX_TEXT} more characters>"
-        return safe
+        view, text = view or self.view, str(text)
+        if len(text) <= _MAX_TEXT:
+            return view.scrub(text)
+        # A cut could leave half a secret, which no search would find.
+        head = "" if view.secrets else f"{wellformed(text[:_MAX_TEXT])} "
+        return f"{head}<{len(text)} characters in all>"
 
     def predict(self, values: Mapping[str, Any]) -> Any:
         """The impact of a call with these values, or an awaitable of it."""

@@ -88,6 +88,11 @@ class Escalate(Confirmer):
             raise ValueError("Escalate needs at least one confirmer")
         self._earlier = _waiting("Escalate", list(confirmers[:-1])) if confirmers[1:] else []
         self._last = last = to_confirmer(confirmers[-1])
+        # On resume the earlier stages would be asked again, and could overturn a person's no.
+        if last.pauses:
+            raise TypeError(
+                "Escalate cannot end in a confirmer that pauses the run; use that one alone"
+            )
         self.may_defer: bool = last.defers or (isinstance(last, Escalate) and last.may_defer)
 
     async def ask(self, question: Question) -> Decision:

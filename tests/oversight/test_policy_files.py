@@ -75,7 +75,10 @@ def test_another_encoding_is_named_as_the_cause(load, suffix):
 @pytest.mark.parametrize(
     ("suffix", "text", "words"),
     [
-        ("yaml", "", "top level: is empty"),
+        ("yaml", "", "the file is empty"),
+        ("yaml", "# nothing yet", "top level: is empty"),
+        ("toml", "default_tier =\u00a01", "That line reads: default_tier =⟨U.00A0⟩1"),
+        ("json", "// tiers\n{}", "no comments"),
         ("yaml", "keyword: [drop]", "unknown key 'keyword'; did you mean 'keywords'"),
         (
             "yaml",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -24,6 +25,8 @@ def read(path: str | os.PathLike[str]) -> object:
         data = stream.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise ValueError(f"{file}: a policy file may be at most 1 MiB")
+    if not data.strip():
+        raise ValueError(f"{file}: the file is empty")
     try:
         return parse(data)
     except RecursionError:
@@ -31,7 +34,14 @@ def read(path: str | os.PathLike[str]) -> object:
     except UnicodeDecodeError as error:
         raise ValueError(f"{file}: byte {error.start} is not UTF-8; save it as UTF-8") from None
     except ValueError as error:
-        raise ValueError(visible(f"{file}: {error}"[:1000])) from None
+        raise ValueError(visible(f"{file}: {error!s:.1000}{_quote(data, error)}")) from None
+
+
+def _quote(data: bytes, error: ValueError) -> str:
+    """The line that a parser points at, which shows a stray comment or an invisible character."""
+    place = re.search(r"\bline (\d+)", str(error))
+    lines = data.splitlines()[int(place[1]) - 1 :] if place else []
+    return f". That line reads: {lines[0][:200].decode(errors='replace')}" if lines else ""
 
 
 def _toml(data: bytes) -> object:
@@ -51,7 +61,10 @@ def _json(data: bytes) -> object:
             found[key] = value
         return found
 
-    return json.loads(data, object_pairs_hook=without_repeats)
+    try:
+        return json.loads(data, object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{error}; JSON allows no comments and no trailing commas") from None
 
 
 def _yaml(data: bytes) -> object:
