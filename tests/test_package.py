@@ -1,0 +1,65 @@
+import ast
+import re
+import subprocess
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+# A part may import only from itself and from lower layers.
+LAYERS = [
+    {"_core"},
+    {"confirmers", "notifiers"},
+    {"_guard"},
+    {"", "store", "testing"},
+    {"inbox", "integrations"},
+    {"_cli"},
+    {"__main__"},
+]
+
+
+def layer(module):
+    part = [*module.split("."), ""][1].replace("__init__", "")
+    return next(number for number, parts in enumerate(LAYERS) if part in parts)
+
+
+def test_imports_point_down():
+    upward = []
+    for path in (ROOT / "hitlguard").rglob("*.py"):
+        module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                name = "." * node.level + (node.module or "")
+                target = resolve_name(name, module.rpartition(".")[0])
+                if target.startswith("hitlguard") and layer(target) > layer(module):
+                    upward.append((module, target))
+    assert upward == []
+
+
+def test_importing_and_using_the_core_loads_no_optional_part():
+    program = """
+import sys, hitlguard
+hitlguard.requires_confirmation(lambda: 1, confirmer=lambda request: True)()
+print(*sys.modules)
+"""
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    optional = (
+        r"(httpx2|standardwebhooks|apprise|psycopg|sqlite3|starlette|uvicorn|jinja2|ruamel|pytest"
+        r"|opentelemetry\.sdk|hitlguard\.(store|inbox|integrations|testing|notifiers|_cli))\b"
+    )
+    assert "hitlguard" in loaded and [name for name in loaded if re.match(optional, name)] == []
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *(ROOT / "docs").glob("*.md")], ids=lambda p: p.name
+)
+def test_links_in_the_docs_lead_somewhere(page):
+    prose = re.sub(r"(?s)```.*?```", "", page.read_text(encoding="utf-8"))
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
