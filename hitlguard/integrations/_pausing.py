@@ -5,33 +5,33 @@ back with an answer, which counts only for the very same call, in time, and once
 """
 
 import datetime as dt
-import hashlib
 import json
 import threading
 from abc import abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from heapq import heappop, heappush
-from typing import Any, NamedTuple, Protocol, Self
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple, Self
 
 from pydantic import AwareDatetime, BaseModel
 
 from .._core.ask.question import Confirmer, Question
 from .._core.ask.votes import to_decision
+from .._core.ask.waiting import Waiter
 from .._core.bind.views import digest
 from .._core.clock import Deadline, now, to_seconds
 from .._core.errors import Paused, Refusal
 from .._core.passage import Passage
 from .._core.record.trail import SETTLE_SECONDS
 from .._core.records import Decision, Request
+from ..store._queue import _KEY_LIFE, ApprovalQueue
+from ..store._recipes import secrets_of, slow_hash
 
 KEY = "hitlguard"
 """Marks this library's part of whatever a framework carries for it."""
 
-
-class Queue(Protocol):
-    def use_once(self, key: str) -> bool: ...
+_ALONE = "a confirmer that pauses the run must be the tool's only confirmer"
 
 
 class Ticket(BaseModel, frozen=True):
@@ -41,7 +41,7 @@ class Ticket(BaseModel, frozen=True):
     call: str
     """A digest of what the approver sees of the call, and of where it was made."""
     seal: str | None
-    """For a call with masked values: a slow hash of all of it, salted with `id`."""
+    """For a call with masked values: a slow hash of them, salted with `id`."""
 
 
 class Answer(NamedTuple):
@@ -125,14 +125,44 @@ class _Spent:
 spent = _Spent()
 
 
+class _Exchange(NamedTuple):
+    """What `exchange` found, kept with the call as the claim on its approval."""
+
+    found: Answer | BaseException
+    queue: ApprovalQueue | None
+
+    async def spend(self, ticket: Ticket, waiter: Waiter) -> bool:
+        """Use up the ticket, and return whether it was still open."""
+        if not spent.add(ticket):
+            return False
+        if self.queue is None:
+            return True
+        use = partial(self.queue.use_once, f"pause:{ticket.id}")
+        return await waiter.call(use, Deadline(SETTLE_SECONDS))
+
+    async def take(self, waiter: Waiter) -> None:
+        assert isinstance(self.found, Answer)
+        was_open = await self.spend(self.found.ticket, waiter)
+        if now() >= self.found.ticket.expires_at:
+            raise Refusal("expired")
+        if not was_open:
+            raise Refusal("used", "its request was answered before, so it may have run then")
+
+    def close(self, outcome: str) -> None:
+        return None
+
+
 class PausingConfirmer(Confirmer):
     defers = pauses = True
 
-    def __init__(self, *, queue: Queue | None = None, ttl: float | dt.timedelta = 7200) -> None:
-        if queue is not None and not callable(getattr(queue, "use_once", None)):
+    def __init__(
+        self, *, queue: ApprovalQueue | None = None, ttl: float | dt.timedelta = 7200
+    ) -> None:
+        if not isinstance(queue, ApprovalQueue | None):
             raise TypeError("queue must be an ApprovalQueue, such as ApprovalQueue('approvals.db')")
         self._queue, self._ttl = queue, to_seconds("ttl", ttl)
-        self._found: WeakKeyDictionary[Passage, Answer | BaseException] = WeakKeyDictionary()
+        if queue is not None and self._ttl > max(_KEY_LIFE, queue.ttl):
+            raise ValueError("the queue would forget an answer too soon; give it the same ttl")
 
     @abstractmethod
     async def exchange(self, question: Question, call: Passage) -> Answer | BaseException:
@@ -140,27 +170,24 @@ class PausingConfirmer(Confirmer):
 
     async def recall(self, question: Question) -> None:
         call = passage_of(question)
-        found = self._found[call] = await self.exchange(question, call)
+        found = await self.exchange(question, call)
+        call.claims += (_Exchange(found, self._queue),)
         if isinstance(found, Answer):
             continue_request(question, found.ticket)
 
     async def ask(self, question: Question) -> Decision:
-        call = passage_of(question)
-        if call not in self._found:  # `Escalate` asks without recalling.
-            await self.recall(question)
-        found = self._found.pop(call)
-        if not isinstance(found, Answer):
-            raise Paused(found)
-        ticket, decision = found
-        # A no uses up the ticket too, so that a later yes cannot overturn it.
-        is_first = spent.add(ticket)
-        if is_first and self._queue is not None:
-            use = partial(self._queue.use_once, f"pause:{ticket.id}")
-            is_first = await question.waiter.call(use, Deadline(SETTLE_SECONDS)) is True
-        if decision.approved and now() >= ticket.expires_at:
-            raise Refusal("expired")
-        if decision.approved and not is_first:
-            raise Refusal("used", "its request was answered before, so it may have run then")
+        claims = passage_of(question).claims
+        exchange = next((claim for claim in claims if isinstance(claim, _Exchange)), None)
+        # Behind another confirmer, that one would be asked again on resume, and could undo a no.
+        if exchange is None:
+            raise Refusal("error", _ALONE)
+        if not isinstance(exchange.found, Answer):
+            raise Paused(exchange.found)
+        ticket, decision = exchange.found
+        if not decision.approved:
+            # So that a later yes cannot overturn it. If the queue is down, it is still a no.
+            with suppress(Exception):
+                await exchange.spend(ticket, question.waiter)
         return decision
 
     def lifetime(self, call: Passage) -> float:
@@ -180,7 +207,7 @@ class PausingConfirmer(Confirmer):
 
 def passage_of(question: Question) -> Passage:
     if question.passage is None:
-        raise Refusal("error", "a confirmer that pauses must be given to the guard itself")
+        raise Refusal("error", _ALONE)
     return question.passage
 
 
@@ -195,11 +222,6 @@ async def fits(ticket: Ticket, question: Question, call: str) -> bool:
 
 
 async def _seal(question: Question, salt: str) -> str | None:
-    view = passage_of(question).view
-    if not view.inexact:
-        return None
     # Slow, because tickets are stored and sent, and a fast hash would let a secret be guessed.
-    stretch = partial(
-        hashlib.scrypt, view.fingerprint().encode(), salt=salt.encode(), n=2**14, r=8, p=1
-    )
-    return (await question.waiter.call(stretch)).hex()
+    secrets = secrets_of(passage_of(question))
+    return secrets and await question.waiter.call(partial(slow_hash, secrets, salt))

@@ -59,7 +59,9 @@ class LangGraphRun(Run):
     def save(self):
         """All that an application would keep of the paused run."""
         storage = {thread: dict(spaces) for thread, spaces in self.saver.storage.items()}
-        return copy.deepcopy((storage, dict(self.saver.writes), dict(self.saver.blobs), self.paused))
+        return copy.deepcopy(
+            (storage, dict(self.saver.writes), dict(self.saver.blobs), self.paused)
+        )
 
     def load(self, saved):
         storage, writes, blobs, self.paused = saved

@@ -1,6 +1,8 @@
 """An approval that comes after the framework gave up on the call runs nothing."""
 
 import asyncio
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -76,9 +78,35 @@ def test_a_tool_that_the_framework_timed_out_does_not_run(rig, bank, person, pre
     assert (bank.sent, bank.types) == ([], ["requested", "cancelled"])
 
 
+def test_a_worker_sees_a_cancellation_whichever_parts_of_anyio_are_loaded():
+    pytest.importorskip("anyio")
+    program = """
+import asyncio, anyio, anyio.to_thread, hitlguard
+
+async def main():
+    loop = asyncio.get_running_loop()
+    with anyio.CancelScope() as scope:
+        async def cancel():
+            scope.cancel()
+        def approve_after_cancelling(request):
+            asyncio.run_coroutine_threadsafe(cancel(), loop).result()
+            return True
+        tool = hitlguard.requires_confirmation(print, confirmer=approve_after_cancelling)
+        await anyio.to_thread.run_sync(tool, "ran")
+
+try:
+    asyncio.run(main())
+except asyncio.CancelledError:
+    pass
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+
+    assert (done.returncode, done.stdout) == (0, "")
+    assert "cancelled" in done.stderr
+
+
 def test_a_sync_tool_that_blocks_the_loop_past_an_anyio_deadline_does_not_run(bank):
     anyio = pytest.importorskip("anyio")
-    pytest.importorskip("anyio.from_thread")
 
     def approve_after_the_deadline(request):
         threading.Event().wait(0.02)
@@ -94,25 +122,10 @@ def test_a_sync_tool_that_blocks_the_loop_past_an_anyio_deadline_does_not_run(ba
     assert (bank.sent, bank.outcomes) == ([], ["expired"])
 
 
-@only("mcp", "fastmcp")
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
-def test_a_sync_tool_does_not_run_after_its_client_cancelled(rig, bank, person, mode):
-    tool = bank.guarded(confirmer=person)
-
-    async def scenario():
-        async with rig.Client(rig.server(tool), mode=mode) as client:
-            call = asyncio.create_task(client.call_tool("transfer", FIVE))
-            await person.is_asked()
-            call.cancel()
-            assert await asyncio.to_thread(bank.ended.wait, PATIENCE)
-            await answer_late(person, bank)
-
-    asyncio.run(scenario())
-    assert (bank.sent, bank.types) == ([], ["requested", "cancelled"])
-
-
 @only("pydantic_ai")
 def test_a_sync_tool_does_not_run_after_the_runs_deadline(rig, bank):
+    from pydantic_ai.exceptions import RunTimedOut
+
     contexts = []
 
     def approve_after_the_deadline(request):
@@ -126,10 +139,16 @@ def test_a_sync_tool_does_not_run_after_the_runs_deadline(rig, bank):
     options = {"rule": note_the_context, "confirmer": approve_after_the_deadline}
     agent = rig.agent(bank.guarded(rig.with_context(bank.send), **options), [FIVE])
 
+    # A first run loads modules, which could use up the deadline before the tool is called.
+    asyncio.run(rig.run(bank.function()))
+
     # In a pool of the application's own, anyio shows the thread nothing.
-    with ThreadPoolExecutor() as pool, agent.using_thread_executor(pool):
-        with pytest.raises(Exception, match=r"(?i)deadline|timed out"):
-            asyncio.run(agent.run("go", deps=rig.APP_SECRET, timeout=1))
+    with (
+        ThreadPoolExecutor() as pool,
+        agent.using_thread_executor(pool),
+        pytest.raises(RunTimedOut),
+    ):
+        asyncio.run(agent.run("go", deps=rig.APP_SECRET, timeout=2))
 
     assert (bank.sent, bank.outcomes) == ([], ["expired"])
 

@@ -3,21 +3,26 @@
 import asyncio
 import copy
 import datetime as dt
-
 import json
+import pickle
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import pytest
-
 
 from hitlguard import Decision, Denied, Limits, session
 from hitlguard.confirmers import AllOf, Escalate
 from hitlguard.integrations import report_edit
-from hitlguard.testing import TIMEOUT, FakeConfirmer
+from hitlguard.store import ApprovalQueue
+from hitlguard.testing import FakeConfirmer
+from tests.frameworks import worker
 from tests.frameworks.pausing import LangGraphRun, PydanticRun
 from tests.frameworks.support import as_coroutine, only
 
 FIVE = {"amount": 5}
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(params=[LangGraphRun, PydanticRun])
@@ -46,6 +51,27 @@ def test_a_pause_is_a_request_and_no_error(start, bank):
     assert (request.arguments, request.call_id) == (FIVE, "call-1")
     assert request.expires_at - request.created_at == dt.timedelta(hours=2)
     assert (bank.sent, bank.types) == ([], ["requested"])
+
+
+def test_a_pause_is_no_error_in_a_trace(Run):
+    pytest.importorskip("opentelemetry.sdk")
+    # In a process of its own, because a tracer provider cannot be unset.
+    program = f"""
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider, export
+from tests.frameworks.pausing import {Run.__name__} as Run
+from tests.frameworks.support import Bank
+
+line = lambda span: f"{{span.name}} {{span.status.is_ok}} {{[e.name for e in span.events]}}\\n"
+provider = TracerProvider()
+provider.add_span_processor(export.SimpleSpanProcessor(export.ConsoleSpanExporter(formatter=line)))
+trace.set_tracer_provider(provider)
+Run(Bank().guarded(Run.rig().with_context(print), confirmer=Run.confirmer()), [{FIVE}])
+"""
+    spans = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True)
+
+    assert "confirm transfer True []" in spans
+    assert "guard transfer True ['hitlguard.requested']" in spans
 
 
 def test_an_approval_continues_the_same_request(start, bank):
@@ -98,11 +124,12 @@ def test_an_answer_for_another_call_asks_again(start, bank):
     delivery = run.delivery(True, True)
     answers = run.answers_in(delivery)
     first, second = answers
-    answers[first], answers[second] = answers[second], answers[first]
+    answers[second] = answers[first]
 
     run.deliver(delivery)
 
-    assert (bank.sent, len(run.pending())) == ([], 2)
+    assert bank.sent == [5]
+    assert [request.call_id for request in run.pending()] == ["call-2"]
 
 
 @pytest.mark.parametrize("name", ["account", "password"])
@@ -146,6 +173,37 @@ def test_an_approval_delivered_twice_runs_once(start, bank):
 
     assert "already been used" in told
     assert bank.sent == [5]
+
+
+def test_with_a_queue_an_approval_runs_once_among_processes(Run, tmp_path):
+    def deliver_in_another_process():
+        command = [sys.executable, "-m", "tests.frameworks.worker", Run.__name__, str(tmp_path)]
+        return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE)
+
+    run = Run(worker.tool_for(Run, tmp_path), [FIVE])
+    (tmp_path / "paused").write_bytes(pickle.dumps(run.save()))
+
+    workers = [deliver_in_another_process() for _ in range(2)]
+    refused, ran = sorted(process.communicate()[0].decode().strip() for process in workers)
+
+    assert ran == "sent 5"
+    assert "already been used" in refused
+    assert (tmp_path / "ran").read_text() == "5\n"
+
+
+def test_an_approval_is_refused_when_the_queue_cannot_be_reached(Run, start, bank, tmp_path):
+    run = start([FIVE], confirmer=Run.confirmer(queue=ApprovalQueue(str(tmp_path))))
+
+    run.answer(True)
+
+    assert (bank.sent, bank.outcomes) == ([], ["error"])
+
+
+def test_a_queue_must_be_a_queue_that_remembers_long_enough(Run, tmp_path):
+    with pytest.raises(TypeError, match="must be an ApprovalQueue"):
+        Run.confirmer(queue="approvals.db")
+    with pytest.raises(ValueError, match="give it the same ttl"):
+        Run.confirmer(queue=ApprovalQueue(str(tmp_path / "db")), ttl=dt.timedelta(days=90))
 
 
 def test_a_no_cannot_be_overturned(start, bank):
@@ -215,12 +273,10 @@ def test_a_wrong_answer_is_an_error_that_names_the_fix(start):
         run.bridge().answer(run.paused, True)
 
 
-def test_a_pause_can_be_the_last_stage_of_an_escalation(Run, start, bank):
-    run = start([FIVE], confirmer=Escalate(FakeConfirmer(TIMEOUT, TIMEOUT), Run.confirmer()))
-
-    assert run.answer(True) == ["sent 5"]
-    with pytest.raises(TypeError, match="defers"):
-        AllOf(FakeConfirmer(), Run.confirmer())
+def test_a_confirmer_that_pauses_cannot_be_combined(Run):
+    for combine in (AllOf, Escalate):
+        with pytest.raises(TypeError, match=r"defers|pauses"):
+            combine(FakeConfirmer(), Run.confirmer())
 
 
 def test_outside_its_framework_a_call_is_refused(Run, bank):

@@ -2,6 +2,9 @@
 
 import asyncio
 import sys
+from functools import cache
+from importlib import import_module
+from typing import Any
 
 from ..errors import Refusal
 
@@ -12,14 +15,18 @@ def check_thread_caller() -> None:
     That covers both MCP servers and Pydantic AI's tool timeout. Plain asyncio shows a thread
     nothing, which is what `hitlguard.integrations.in_thread` is for.
     """
-    # By attribute, because another thread may still be importing the module.
-    check_cancelled = getattr(sys.modules.get("anyio.from_thread"), "check_cancelled", None)
-    if check_cancelled is None:
+    if "anyio" not in sys.modules:
         return
     try:
-        check_cancelled()
+        _from_thread().check_cancelled()
     except RuntimeError:  # This is not one of anyio's workers.
         _check_blocked_loop()
+
+
+@cache
+def _from_thread() -> Any:
+    # anyio loads its parts lazily, so its workers may run though nobody has imported this one.
+    return import_module("anyio.from_thread")
 
 
 def _check_blocked_loop() -> None:

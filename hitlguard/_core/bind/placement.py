@@ -84,8 +84,8 @@ def _may_be_registered(function: Any, wrappers: int) -> bool:
     if not lines:
         return False
     # While decorators are applied, the defining frame is on the line of the current one.
-    current = (frame.f_lineno for frame in _frames(code) if lines[0] <= frame.f_lineno <= lines[-1])
-    guard = next(current, 0)
+    running = (frame.f_lineno for frame in _frames(code))
+    guard = next((line for line in running if lines[0] <= line <= lines[-1]), 0)
     return sum(line > guard for line in lines) > wrappers
 
 
