@@ -1,7 +1,9 @@
-"""The store commands."""
+"""The commands over a queue and a journal. The store itself loads only when one of them runs."""
 
+from . import store_audit, store_queue, store_stats
 from .common import Commands
 
 
 def register(commands: Commands) -> None:
-    pass
+    for module in (store_queue, store_audit, store_stats):
+        module.register(commands)

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 
-from hitlguard import Decision, Pending, Request
+from hitlguard import AuditEvent, Decision, Pending, Request
 
 
 def eventually(look, seconds=30):
@@ -40,6 +40,16 @@ def bare(**fields):
         "created_at": dt.datetime.now(dt.UTC),
     }
     return Request(**{**usual, **fields})
+
+
+def event(type="approved", tool="transfer", **fields):
+    fields = {"by": "ann", "response_ms": 30_000.0, **fields}
+    return AuditEvent(type, dt.datetime.now(dt.UTC), os.urandom(8).hex(), tool, 3, {}, **fields)
+
+
+def fill(journal, count, **fields):
+    for write in [journal.submit(event(**fields)) for _ in range(count)]:
+        write.result()
 
 
 def connect(url):

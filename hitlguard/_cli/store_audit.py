@@ -1,0 +1,157 @@
+"""`hitlguard audit list`, `verify`, `export` and `prune`."""
+
+import argparse
+import csv
+import dataclasses
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import Any, TextIO, get_args
+
+from .._core.bind.views import to_json
+from .._core.records import AuditEvent, EventType
+from .._core.text import visible
+from . import store_common as common
+from .common import Commands
+from .store_common import say
+
+# In many countries a spreadsheet also starts a new cell after a semicolon.
+_FORMULA = re.compile(r"(^|;)(?=[ \"]*[-=+@\uff0d\uff1d\uff0b\uff20])")
+
+
+def register(commands: Commands) -> None:
+    audit = commands.add_parser("audit", help="read, verify, export or prune the journal")
+    actions = audit.add_subparsers(metavar="ACTION", required=True)
+    listing = common.add_command(actions, "list", _list, "list the latest events, oldest first")
+    verify = common.add_command(
+        actions, "verify", _verify, "check the hash chains", fails_if="the journal was altered"
+    )
+    export = common.add_command(actions, "export", _export, "write events as JSON Lines or CSV")
+    prune = common.add_command(actions, "prune", _prune, "delete old events")
+
+    for parser in (listing, export):
+        parser.add_argument("--request", metavar="ID", help="only this request's events")
+        parser.add_argument("--tool", help="only this tool's events")
+        parser.add_argument("--session", help="only this session's events")
+        parser.add_argument(
+            "--type", choices=get_args(EventType), metavar="TYPE", help="%(choices)s"
+        )
+        parser.add_argument("--since", type=common.seconds, metavar="AGE", help="such as 12h or 7d")
+    listing.add_argument(
+        "--limit", type=common.positive, default=50, metavar="N", help="default: 50"
+    )
+    verify.add_argument(
+        "--head",
+        action="append",
+        default=[],
+        metavar="WRITER:NUMBER:HASH",
+        help="a head from your telemetry that the journal must still hold",
+    )
+    export.add_argument(
+        "--format", choices=["jsonl", "csv"], help="default: csv for a .csv file, otherwise jsonl"
+    )
+    export.add_argument("--output", "-o", metavar="FILE", help="a new file (default: stdout)")
+    prune.add_argument(
+        "--older-than", type=common.seconds, required=True, metavar="AGE", help="such as 90d"
+    )
+    for parser in (listing, verify, prune):
+        common.add_json_option(parser)
+
+
+def _events(arguments: argparse.Namespace, last: int | None = None) -> Iterator[AuditEvent]:
+    names = ("request", "tool", "session", "type", "since")
+    wanted = {name: getattr(arguments, name) for name in names}
+    return common.open_journal(arguments).events(**wanted, last=last)
+
+
+def _list(arguments: argparse.Namespace) -> int:
+    events = list(_events(arguments, arguments.limit))
+    if arguments.json:
+        common.print_json([event.to_dict() for event in events])
+    elif events:
+        common.print_table(["TIME", "EVENT", "TOOL", "BY", "REQUEST", "DETAIL"], map(_row, events))
+    else:
+        say("No events.")
+    return 0
+
+
+def _row(event: AuditEvent) -> list[object]:
+    # On a request, the reason is the agent's own claim, and must not read as a reviewer's.
+    reason = None if event.type in ("requested", "planned") else event.reason
+    detail = event.summary or event.error or reason or to_json(event.arguments)
+    kind = f"{event.type}: {event.outcome}" if event.type in ("refused", "alert") else event.type
+    return [common.stamp(event.time), kind, event.tool, event.by, event.request_id, detail]
+
+
+def _verify(arguments: argparse.Namespace) -> int:
+    with common.progress("Verified") as progress:
+        result = common.open_journal(arguments).verify(arguments.head, progress=progress)
+    if arguments.json:
+        common.print_json({"intact": bool(result), **dataclasses.asdict(result)})
+    elif result:
+        pruned = f" {result.pruned:,} older event(s) were pruned." if result.pruned else ""
+        say(f"Intact: {result.rows:,} event(s) in {result.chains:,} chain(s).{pruned}")
+    else:
+        for line in ["The journal has been altered.", *result.problems]:
+            say(line)
+    return 0 if result else 1
+
+
+def _export(arguments: argparse.Namespace) -> int:
+    path, events = arguments.output, _events(arguments)
+    is_csv = (arguments.format or os.path.splitext(path or "")[1].lower().lstrip(".")) == "csv"
+    # Read before anything is written, so that a mistyped database leaves no file behind.
+    first = list(islice(events, 1))
+    with _output(path) as stream, common.progress("Exported") as progress:
+        rows = _counted(chain(first, events), None if stream.isatty() else progress)
+        if is_csv:
+            writer = csv.writer(stream, quoting=csv.QUOTE_ALL, lineterminator="\n")
+            writer.writerow(AuditEvent._fields)
+            writer.writerows(map(_csv_cell, row.values()) for row in rows)
+        else:
+            stream.writelines(f"{json.dumps(row)}\n" for row in rows)
+    return 0
+
+
+def _counted(events: Iterable[AuditEvent], progress: Any) -> Iterator[dict[str, Any]]:
+    for count, event in enumerate(events, 1):
+        yield event.to_dict()
+        if progress and count % 1000 == 0:
+            progress(count)
+
+
+@contextmanager
+def _output(path: str | None) -> Iterator[TextIO]:
+    if path is None:
+        yield sys.stdout
+        return
+    # Never over an existing file, which might be the database, and as private as the database.
+    descriptor = os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600)
+    try:
+        with open(descriptor, "w", encoding="utf-8", newline="") as stream:
+            yield stream
+    except BaseException:
+        os.unlink(path)  # Half an export could pass for a whole one.
+        raise
+
+
+def _csv_cell(value: object) -> object:
+    if value is None or value == ():
+        return ""
+    if isinstance(value, int | float):
+        return value
+    return _FORMULA.sub(r"\1'", visible(value if isinstance(value, str) else to_json(value)))
+
+
+def _prune(arguments: argparse.Namespace) -> int:
+    with common.progress("Pruned") as progress:
+        count = common.open_journal(arguments).prune(arguments.older_than, progress=progress)
+    if arguments.json:
+        common.print_json({"pruned": count})
+    else:
+        say(f"Pruned {count:,} event(s).")
+    return 0

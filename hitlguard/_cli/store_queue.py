@@ -1,0 +1,223 @@
+"""`hitlguard pending`, `show`, `approve`, `deny`, `review` and `lift-stop`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import TYPE_CHECKING, Any
+
+from .._core.bind.views import to_json
+from .._core.errors import Denied, Refusal
+from .._core.records import Decision
+from ..confirmers._console import InputEnded, ReviewConsole, Skipped
+from ..confirmers._console.screen import Screen
+from . import store_common as common
+from .common import Commands
+from .store_common import complain, say
+
+if TYPE_CHECKING:
+    from ..store import ApprovalQueue, Entry, Receipt
+
+_PAGE = 100
+
+
+def register(commands: Commands) -> None:
+    def add(name: str, run: Any, help: str, fails_if: str | None) -> argparse.ArgumentParser:
+        return common.add_command(commands, name, run, help, fails_if=fails_if)
+
+    ignored = "the answer did not take effect"
+    pending = add("pending", _pending, "list the open requests, most urgent first", None)
+    show = add("show", _show, "show one request in full", "there is no such request")
+    approve = add("approve", _approve, "approve a request, as the system's user", ignored)
+    deny = add("deny", _deny, "reject a request, as the system's user", ignored)
+    review = add("review", _review, "answer the open requests one by one", None)
+    lift = add("lift-stop", _lift_stop, "let a stopped session ask again", "it was not stopped")
+
+    for parser in (pending, review):
+        for name in ("tool", "session", "user"):
+            parser.add_argument(f"--{name}", help=f"only this {name}'s requests")
+    pending.add_argument("--state", default="pending", help="another state, such as interrupted")
+    pending.add_argument("--limit", type=common.positive, metavar="N", help="at most N requests")
+    for parser in (show, approve, deny):
+        parser.add_argument("id", metavar="ID")
+    for parser in (approve, deny):
+        parser.add_argument("--reason", metavar="TEXT", help="for the record and the agent")
+    approve.add_argument(
+        "--set", action="append", default=[], metavar="NAME=VALUE", help="edit an argument"
+    )
+    approve.add_argument("--seen", metavar="VERSION", help="the version that `show` printed")
+    deny.add_argument("--stop", action="store_true", help="also stop the request's session")
+    for parser in (pending, show, approve, deny):
+        common.add_json_option(parser)
+    lift.add_argument("session", metavar="SESSION")
+    lift.add_argument("--user", help="the session's user, if it has one")
+    lift.add_argument("--owner", help="the agent's token name, if it asked through an inbox")
+
+
+def _pending(arguments: argparse.Namespace) -> int:
+    entries = common.open_queue(arguments).list(
+        arguments.state, **_filters(arguments), limit=arguments.limit
+    )
+    if arguments.json:
+        common.print_json([entry.to_dict() for entry in entries])
+    elif entries:
+        is_open = arguments.state == "pending"
+        head = ["ID", "TOOL", "TIME LEFT" if is_open else "STATE", "VOTES", "USER", "CALL"]
+        common.print_table(head, map(_row, entries))
+    else:
+        say(f"No {arguments.state} requests.")
+    return 0
+
+
+def _row(entry: Entry) -> list[object]:
+    request = entry.request
+    return [
+        entry.id,
+        request.tool,
+        common.duration(entry.seconds_left) if entry.state == "pending" else entry.state,
+        f"{len(entry.approved_by)}/{entry.needed}",
+        request.user,
+        request.impact or to_json(request.arguments),
+    ]
+
+
+def _show(arguments: argparse.Namespace) -> int:
+    entry = common.open_queue(arguments).get(arguments.id)
+    if entry is None:
+        complain(f"there is no request {arguments.id}")
+        return 1
+    if arguments.json:
+        common.print_json(entry.to_dict())
+        return 0
+    is_open, request = entry.state == "pending", entry.request
+    if entry.state not in ("pending", "approved"):
+        request = request.model_copy(update={"expires_at": None})
+    frame = Screen(sys.stdout, None).frame()
+    lines = frame.draw(request, full=True, edited=bool(entry.changes))
+    if not is_open:
+        title = "EDITED CALL" if entry.changes else "APPROVAL NEEDED"
+        lines[0] = lines[0].replace(title, entry.state.upper().center(len(title)))
+    facts = [f"Request {entry.id} is {entry.state}" + (f": {entry.note}" if entry.note else "")]
+    facts += [f"Asked {common.stamp(entry.asked_at)}, version {entry.version}", *_history(entry)]
+    if is_open and request.editable:
+        facts.append(f"Editable: {', '.join(request.editable)}")
+    print(*lines, *(line for fact in facts for line in frame.remark(fact)), sep="\n")
+    return 0
+
+
+def _history(entry: Entry) -> list[str]:
+    lines = [f"Submitted by {entry.owner}"] if entry.owner else []
+    for vote in entry.votes:
+        decision = vote.decision
+        verb = "approved" if decision.approved else "stopped it" if decision.stop else "rejected"
+        edits = f" with {to_json(decision.arguments)}" if decision.arguments else ""
+        why = f": {to_json(decision.reason)}" if decision.reason else ""
+        who = ", ".join(decision.names) or "someone"
+        lines.append(f"{common.stamp(vote.at)} {who} {verb}{edits}{why}")
+    before = entry.original.arguments
+    return lines + [f"{name} was {to_json(before.get(name))}" for name in entry.changes]
+
+
+def _approve(arguments: argparse.Namespace) -> int:
+    from ..store import Receipt
+
+    queue = common.open_queue(arguments)
+    entry = queue.get(arguments.id)
+    if entry and entry.state == "pending" and entry.revised and arguments.seen is None:
+        why = "it has changed since it was first asked; run show, and give its version as --seen"
+        return _report(arguments, Receipt(entry, "stale", why))
+    changes = _changes(arguments.set, entry.request.arguments if entry else {})
+    decision = Decision.approve(common.os_user(), changes or None, arguments.reason)
+    version = (entry.version if entry else "") if arguments.seen is None else arguments.seen
+    return _report(arguments, queue.vote(arguments.id, decision, version=version))
+
+
+def _changes(settings: list[str], current: dict[str, Any]) -> dict[str, Any]:
+    changes = {}
+    for setting in settings:
+        name, equals, text = setting.partition("=")
+        if not equals or name in changes:
+            raise ValueError(f"write --set NAME=VALUE, once for each name, not {setting!r:.100}")
+        try:
+            changes[name] = common.parse_value(text, current.get(name))
+        except Refusal as refusal:
+            raise ValueError(f"--set {name}: {refusal}") from None
+    return changes
+
+
+def _deny(arguments: argparse.Namespace) -> int:
+    decision = Decision.deny(arguments.reason, common.os_user(), arguments.stop)
+    return _report(arguments, common.open_queue(arguments).vote(arguments.id, decision))
+
+
+def _report(arguments: argparse.Namespace, receipt: Receipt) -> int:
+    if arguments.json:
+        outcome = {"took_effect": bool(receipt), "obstacle": receipt.obstacle, "why": receipt.why}
+        state = receipt.entry.state if receipt.entry else None
+        common.print_json({"id": arguments.id, "state": state, **outcome})
+    else:
+        _tell(receipt)
+    return 0 if receipt else 1
+
+
+def _tell(receipt: Receipt) -> None:
+    entry = receipt.entry
+    if not receipt or entry is None:
+        complain(f"your answer did not take effect: {receipt.why}")
+    elif entry.state == "pending":
+        say(f"Counted. {entry.id} has {len(entry.approved_by)} of {entry.needed} approvals.")
+    else:
+        say(f"{entry.state.capitalize()} {entry.id} ({entry.request.tool}).")
+        if entry.votes[-1].decision.stop:
+            has_session = entry.request.session_id is not None
+            say("Its session is stopped." if has_session else "It has no session to stop.")
+
+
+def _review(arguments: argparse.Namespace) -> int:
+    queue, console = common.open_queue(arguments), ReviewConsole()
+    frame, done = Screen(sys.stdout, None).frame(), set[tuple[str, str]]()
+    while entry := _next(queue, arguments, done):
+        for fact in [f"Request {entry.id}", *_history(entry)]:
+            print(*frame.remark(fact), sep="\n", flush=True)
+        try:
+            decision = console(entry.request)
+        except InputEnded:
+            return 0
+        except (Skipped, Denied) as error:
+            if isinstance(error, Denied) and error.outcome != "timeout":
+                raise ValueError("review needs a terminal; use pending, approve and deny") from None
+        else:
+            receipt = queue.vote(entry.id, decision, version=entry.version if decision else None)
+            _tell(receipt)
+            if receipt.obstacle == "invalid_edit":
+                continue
+            entry = receipt.entry if receipt and receipt.entry else entry
+        done.add((entry.id, entry.version))
+    say("Nothing more to review." if done else "No pending requests.")
+    return 0
+
+
+def _next(
+    queue: ApprovalQueue, arguments: argparse.Namespace, done: set[tuple[str, str]]
+) -> Entry | None:
+    """The most urgent request not yet seen as it now stands. Others decide and add meanwhile."""
+    offset = 0
+    while page := queue.list("pending", **_filters(arguments), limit=_PAGE, offset=offset):
+        for entry in page:
+            if (entry.id, entry.version) not in done:
+                return entry
+        offset += _PAGE
+    return None
+
+
+def _lift_stop(arguments: argparse.Namespace) -> int:
+    queue = common.open_queue(arguments)
+    if not queue.lift_stop(arguments.session, arguments.user, owner=arguments.owner):
+        complain("no such session is stopped; check its --user and --owner")
+        return 1
+    say("The session may ask again.")
+    return 0
+
+
+def _filters(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {"tool": arguments.tool, "session": arguments.session, "user": arguments.user}

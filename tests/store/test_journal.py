@@ -1,0 +1,146 @@
+"""The journal's records and its hash chains."""
+
+import datetime as dt
+import tracemalloc
+
+import pytest
+from freezegun import freeze_time
+
+from hitlguard import session
+from hitlguard.store import Journal
+from tests.store.support import event, fill, sql
+
+
+def test_an_approval_is_committed_before_the_tool_runs(url, journal, tools):
+    def look():
+        return sql(url, "SELECT type FROM hitlguard_journal ORDER BY number")
+
+    tools.guard.configure(audit=[journal])
+    assert tools.make(look, confirmer=lambda request: True)() == [("requested",), ("approved",)]
+    assert look()[-1] == ("succeeded",)
+
+
+def test_if_the_approval_cannot_be_committed_the_tool_does_not_run(url, journal, tools):
+    def approve_and_break(request):
+        sql(url, "DROP TABLE hitlguard_journal")
+        return True
+
+    tools.guard.configure(audit=[journal])
+    denied = tools.refusal(tools.make(confirmer=approve_and_break), 5)
+    assert "audit record could not be written" in denied.reason
+
+
+def test_events_come_back_as_they_were_and_can_be_filtered(journal, tools):
+    tools.guard.configure(audit=[journal, tools.events.append])
+    text = "nul \0 quote ' é \ud800"
+    with session(text):
+        tools.make(confirmer=lambda request: True)(5, text)
+    tools.make(tier=1, name="other")(6)
+    assert list(journal.events()) == tools.events
+    assert list(journal.events(session=tools.events[0].session_id)) == tools.events[:3]
+    assert list(journal.events(tool="other")) == tools.events[3:]
+    assert list(journal.events(tool="transfer", last=2)) == tools.events[1:3]
+    assert list(journal.events(request=tools.events[0].request_id, type="approved")) == [
+        tools.events[1]
+    ]
+    assert journal.verify([journal.head]).rows == len(tools.events)
+
+
+@pytest.mark.parametrize(
+    ("tampering", "found"),
+    [
+        (
+            "UPDATE {j} SET event = replace(event, 'ann', 'bob') WHERE number = 3",
+            "row 3 was changed",
+        ),
+        ("UPDATE {j} SET tool = 'other' WHERE number = 3", "row 3 was changed"),
+        ("UPDATE {j} SET at = at + 1 WHERE number = 5", "row 5 was changed"),
+        ("DELETE FROM {j} WHERE number = 1", "row 1 is missing"),
+        ("DELETE FROM {j} WHERE number = 3", "row 3 is missing"),
+        ("DELETE FROM {j} WHERE number = 5", "row 5 is missing"),
+        ("DELETE FROM {j}", "row 1 is missing"),
+        ("DELETE FROM hitlguard_chains", "outside the chain"),
+        ("UPDATE hitlguard_chains SET head = 4", "does not end at"),
+        (
+            "INSERT INTO {j} SELECT writer, 6, at, type, tool, request_id, session_id, event, hash "
+            "FROM {j} WHERE number = 5",
+            "row 6 lies outside",
+        ),
+        (
+            "UPDATE {j} SET number = -number WHERE number IN (2, 3);"
+            "UPDATE {j} SET number = 5 + number WHERE number < 0",
+            "row 2 was changed or moved",
+        ),
+    ],
+)
+def test_verify_finds_a_changed_removed_added_or_reordered_row(url, journal, tampering, found):
+    fill(journal, 5)
+    assert journal.verify()
+    for statement in tampering.format(j="hitlguard_journal").split(";"):
+        sql(url, statement)
+    assert found in journal.verify().problems[0]
+
+
+def test_a_head_kept_elsewhere_shows_a_cut_tail_or_a_rewritten_chain(url, journal):
+    fill(journal, 4)
+    earlier = journal.head
+    fill(journal, 1)
+    sql(url, "DELETE FROM hitlguard_journal WHERE number = 5")
+    sql(url, f"UPDATE hitlguard_chains SET head = 4, head_hash = '{earlier.hash}'")
+    assert journal.verify([earlier])
+    assert "cut or removed" in journal.verify([str(journal.head)]).problems[0]
+    assert "rewritten" in journal.verify([earlier._replace(hash="0" * 64)]).problems[0]
+    with pytest.raises(ValueError, match="WRITER:NUMBER:HASH"):
+        journal.verify(["nonsense"])
+
+
+def test_pruning_keeps_verify_working_and_leaves_a_record(url, journal):
+    other = Journal(url)
+    with freeze_time("2020-01-01"):
+        fill(journal, 1200)
+        fill(other, 3)
+    fill(journal, 2)
+    assert journal.prune(dt.timedelta(days=30)) == 1203
+    fill(other, 1)
+    result = journal.verify([journal.head, other.head])
+    assert (bool(result), result.rows, result.chains, result.pruned) == (True, 4, 2, 1203)
+    assert "1203 old" in next(journal.events(type="alert")).reason
+    sql(url, "DELETE FROM hitlguard_journal WHERE number = 1201")
+    assert not journal.verify()
+
+
+def test_pruning_does_not_erase_the_evidence_of_tampering(url, journal):
+    with freeze_time("2020-01-01"):
+        fill(journal, 3)
+    sql(url, "UPDATE hitlguard_journal SET tool = 'x' WHERE number = 2")
+    with pytest.raises(ValueError, match="not pruned"):
+        journal.prune(60)
+    assert not journal.verify()
+
+
+def test_verify_is_not_upset_by_writing_and_pruning_meanwhile(journal):
+    with freeze_time("2020-01-01"):
+        fill(journal, 2500)
+    assert journal.verify(progress=lambda rows: journal.prune(60))
+
+
+def test_after_a_failed_write_the_journal_goes_on_and_still_verifies(url, journal):
+    fill(journal, 2)
+    sql(url, "ALTER TABLE hitlguard_chains RENAME TO away")
+    with pytest.raises(OSError, match="hitlguard_chains"):
+        journal(event())
+    sql(url, "ALTER TABLE away RENAME TO hitlguard_chains")
+    fill(journal, 2)
+    result = journal.verify()
+    assert (bool(result), result.rows) == (True, 4)
+
+
+def test_verify_and_events_take_no_more_memory_for_a_longer_journal(tmp_path):
+    journal, peaks = Journal(tmp_path / "j.db"), []
+    for more in (2500, 7500):
+        fill(journal, more)
+        tracemalloc.start()
+        assert journal.verify().rows == sum(1 for _ in journal.events())
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] * 1.5
