@@ -17,7 +17,7 @@ async def late_yes(request):
     return True
 
 
-@pytest.mark.parametrize("inner", [EventConfirmer(), late_yes, FakeConfirmer(TIMEOUT, TIMEOUT)])
+@pytest.mark.parametrize("inner", [EventConfirmer(), late_yes, FakeConfirmer(*[TIMEOUT] * 99)])
 def test_deny_on_timeout_denies_even_where_silence_would_approve(tools, inner):
     tool = tools.make(confirmer=DenyOnTimeout(inner, 0.05), on_timeout="approve")
     assert tools.refusal(tool, 5).outcome == "timeout"
@@ -100,7 +100,7 @@ class TestEscalate:
         assert (tools.refusal(tool, 5).outcome, boss.requests) == ("timeout", [])
         assert tools.make(confirmer=Escalate(DenyOnTimeout(EventConfirmer(), 0.05), boss))(5)
 
-    @pytest.mark.parametrize("last", [FakeConfirmer(TIMEOUT, TIMEOUT), late_yes])
+    @pytest.mark.parametrize("last", [FakeConfirmer(*[TIMEOUT] * 99), late_yes])
     def test_silence_does_not_approve_after_a_stage_failed(self, tools, last):
         confirmer = Escalate(FakeConfirmer(OSError), last)
         tool = tools.make(confirmer=confirmer, on_timeout="approve", timeout=0.1)
