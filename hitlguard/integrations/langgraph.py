@@ -36,8 +36,17 @@ class InterruptConfirmer(PausingConfirmer):
     """
 
     def has_asked(self, call: Passage) -> bool:
-        task = _current_task() if _asked else None
-        return task is not None and _pausing.identify(call, task, call.call_id) in _asked
+        task = _current_task()
+        if task is None:
+            return False
+        identity = _pausing.identify(call, task, call.call_id)
+        try:
+            # Another process may have asked, and then its answer is the only sign of that.
+            if identity not in _asked:
+                _collect(identity, None)
+        except GraphInterrupt:
+            return False
+        return True
 
     async def exchange(self, question: Question, call: Passage) -> Answer | BaseException:
         task = _current_task()
@@ -74,10 +83,7 @@ def answer(
     interrupts: Iterable[Interrupt[Any]], decisions: Mapping[str, Decision | bool]
 ) -> Command[Any]:
     """The input that resumes the run with decisions, given by request id."""
-    answers = _pausing.pack_answers(_values_of(interrupts), decisions)
-    for found in filter(None, map(Answer.unpack, answers.values())):
-        _remember(_asked, found.ticket.call, found.ticket)
-    return Command(resume=answers)
+    return Command(resume=_pausing.pack_answers(_values_of(interrupts), decisions))
 
 
 def _values_of(interrupts: Iterable[Interrupt[Any]]) -> dict[str, Any]:
@@ -95,7 +101,7 @@ def _current_task() -> str | None:
     return task or None
 
 
-def _draw(identity: str, payload: dict[str, Any]) -> Answer:
+def _collect(identity: str, payload: dict[str, Any] | None) -> None:
     """Take the node's answers until one is for this call, and keep the others for their calls."""
     with _lock:
         while identity not in _drawn:
@@ -107,6 +113,11 @@ def _draw(identity: str, payload: dict[str, Any]) -> Answer:
                     "hitlguard.integrations.langgraph.answer()",
                 )
             _remember(_drawn, found.ticket.call, (*_drawn.get(found.ticket.call, ()), found))
+
+
+def _draw(identity: str, payload: dict[str, Any]) -> Answer:
+    with _lock:
+        _collect(identity, payload)
         first, *rest = _drawn.pop(identity)
         if rest:
             _drawn[identity] = tuple(rest)

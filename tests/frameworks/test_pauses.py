@@ -217,10 +217,13 @@ def test_a_no_cannot_be_overturned(start, bank):
     assert (bank.sent, bank.outcomes) == ([], ["rejected", "used"])
 
 
-def test_a_no_holds_when_a_rule_would_now_exempt_the_call(start, bank):
+@pytest.mark.parametrize("process", ["the same", "another"])
+def test_a_no_holds_when_a_rule_would_now_exempt_the_call(start, bank, process):
     after_hours = [True]
     run = start([FIVE], rule=lambda: after_hours[0])
     after_hours[0] = False
+    if process == "another":
+        pytest.importorskip("hitlguard.integrations.langgraph")._asked.clear()
 
     run.answer(False)
 
