@@ -13,7 +13,13 @@ from uuid import uuid4
 from freezegun import freeze_time
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from hitlguard import Decision, Denied, Guard
 from hitlguard.confirmers import DenyOnTimeout, Escalate, EventConfirmer
@@ -43,10 +49,9 @@ class Expected:
 
 
 class AnyOrder(RuleBasedStateMachine):
-    def __init__(self):
+    def __init__(self, clock):
         super().__init__()
-        self.freezer = freeze_time("2027-01-01", real_asyncio=True)
-        self.clock, self.now = self.freezer.start(), 0
+        self.clock, self.now = clock, 0
         self.folder, self.loop = (
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True),
             asyncio.new_event_loop(),
@@ -102,7 +107,6 @@ class AnyOrder(RuleBasedStateMachine):
             self.stop()
         finally:
             self.loop.close()
-            self.freezer.stop()
             self.folder.cleanup()
         self.every_run_had_its_own_timely_approval_and_a_record()
 
@@ -205,5 +209,7 @@ class AnyOrder(RuleBasedStateMachine):
         assert self.faults == []
 
 
-TestAnyOrder = AnyOrder.TestCase
-TestAnyOrder.settings = settings(max_examples=60, stateful_step_count=30)
+def test_every_run_has_its_own_timely_approval_whatever_the_order():
+    with freeze_time("2027-01-01", real_asyncio=True) as clock:
+        steps = settings(max_examples=60, stateful_step_count=30)
+        run_state_machine_as_test(lambda: AnyOrder(clock), settings=steps)
