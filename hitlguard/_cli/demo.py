@@ -11,6 +11,7 @@ from .._core.text import visible
 from ..confirmers import ConsoleConfirmer
 from .common import Commands
 from .demo_export import exporting
+from .inbox_demo import in_browser
 
 _FILES = {
     "todo.txt": "Tidy up this folder.",
@@ -27,11 +28,14 @@ def register(commands: Commands) -> None:
         description="A scripted agent works in a temporary folder and asks before it deletes.",
         epilog="With the otel extra, set OTEL_EXPORTER_OTLP_ENDPOINT to export the audit trail.",
     )
-    demo.set_defaults(run=_at_the_console)
+    demo.add_argument(
+        "--web", action="store_true", help="answer in a browser; needs the inbox extra"
+    )
+    demo.set_defaults(run=_start)
 
 
-def _at_the_console(arguments: argparse.Namespace) -> int:
-    return run(ConsoleConfirmer())
+def _start(arguments: argparse.Namespace) -> int:
+    return in_browser(run) if arguments.web else run(ConsoleConfirmer())
 
 
 def run(confirmer: AnyConfirmer) -> int:

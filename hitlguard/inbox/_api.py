@@ -1,0 +1,221 @@
+"""The HTTP API. To an agent it speaks `HttpConfirmer`'s protocol.
+
+It takes bearer tokens and never cookies, so no other site can make a browser use it.
+"""
+
+import asyncio
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from .._core import records
+from .._core.errors import Denied
+from .._core.records import Decision
+from ..store import ApprovalQueue, Conflict, Entry
+from ..store._db.driver import pack
+from ..store._entries import STOPPED
+from ..store._search import Wanted
+from ._shield import MAX_DECISION_BYTES, read_body, root_of
+from ._tokens import Holder, Role, Tokens
+from ._voting import cast_vote
+
+T = TypeVar("T")
+
+# Twice the largest view of a call, which leaves room for JSON's escapes.
+_MAX_REQUEST_BYTES = 32 * 2**20
+_MAX_WAIT = 25
+_WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]+)', re.IGNORECASE)
+
+
+class _Vote(BaseModel):
+    # A misspelt "arguments" must not approve the call unedited.
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+    approved: bool
+    version: str | None = None
+    reason: str | None = None
+    arguments: dict[str, Any] | None = None
+    stop: bool = False
+    by: Any = None
+    """Never read: the token says who decides."""
+
+
+class _Search(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    state: Wanted = "pending"
+    tool: str | None = None
+    session: str | None = None
+    user: str | None = None
+    limit: int = Field(50, ge=1, le=200)
+    offset: int = Field(0, ge=0)
+
+
+def reply(content: object, status: int = 200, **headers: str) -> Response:
+    return Response(pack(content), status, headers, "application/json")
+
+
+class Api:
+    def __init__(self, queue: ApprovalQueue) -> None:
+        self._queue, self._tokens = queue, Tokens(queue)
+        self._held: set[asyncio.Task[Any]] = set()
+        self._closing = False
+        self.routes = [
+            Route("/api/requests", self._list),
+            Route("/api/requests", self._submit, methods=["POST"]),
+            Route("/api/requests/{id}", self._get),
+            Route("/api/requests/{id}", self._withdraw, methods=["DELETE"]),
+            Route("/api/requests/{id}/decision", self._decide, methods=["POST"]),
+        ]
+
+    def release(self) -> None:
+        """Answer the polls that are being held, so that the server can stop."""
+        self._closing = True
+        for waiting in self._held:
+            waiting.cancel()
+
+    def _caller(self, request: Request, role: Role | None = None) -> Holder:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        holder = self._tokens.holder(token.strip()) if scheme.lower() == "bearer" else None
+        if holder is None:
+            problem = "send a valid token as Authorization: Bearer"
+            raise HTTPException(401, problem, {"www-authenticate": "Bearer"})
+        if role not in (None, holder.role):
+            raise HTTPException(403, f"this needs a token with the role {role}")
+        return holder
+
+    def _find(self, request: Request, role: Role | None = None) -> tuple[Holder, Entry]:
+        caller = self._caller(request, role)
+        entry = self._queue.get(request.path_params["id"])
+        if entry is None or (caller.role == "agent" and entry.owner != caller.name):
+            raise HTTPException(404, "there is no such request")
+        return caller, entry
+
+    def _list(self, request: Request) -> Response:
+        caller = self._caller(request)
+        search = _checked(_Search.model_validate, dict(request.query_params))
+        owner = caller.name if caller.role == "agent" else None
+        entries = self._queue.list(**search.model_dump(), owner=owner)
+        return reply({"requests": [entry.to_dict() for entry in entries]})
+
+    async def _submit(self, request: Request) -> Response:
+        agent = await run_in_threadpool(self._caller, request, "agent")
+        body = await read_body(request, _MAX_REQUEST_BYTES)
+
+        def store() -> Entry:
+            asked = _checked(records.Request.model_validate_json, body)
+            return _checked(lambda it: self._queue.submit(it, owner=agent.name), asked)
+
+        # Even for a decided request, so that a repeated POST cannot use up an approval.
+        return _not_yet(request, (await run_in_threadpool(store)).id)
+
+    async def _get(self, request: Request) -> Response:
+        caller, entry = await run_in_threadpool(self._find, request)
+        if caller.role == "reviewer":
+            return await run_in_threadpool(lambda: reply(entry.to_dict()))
+        if request.method == "HEAD":
+            raise HTTPException(405, "poll with GET", {"allow": "GET, DELETE"})
+        wait = _WAIT.search(",".join(request.headers.getlist("prefer")))
+        if entry.state == "pending":
+            seconds = min(float(wait[1]), _MAX_WAIT) if wait else 0
+            if not seconds or not await self._hold(request, entry.id, seconds):
+                return _not_yet(request, entry.id)
+        return await run_in_threadpool(self._deliver, request)
+
+    async def _hold(self, request: Request, id: str, seconds: float) -> bool:
+        """Return whether there is an answer, and an agent still there to take it."""
+
+        async def departure() -> None:
+            while (await request.receive())["type"] != "http.disconnect":
+                pass
+
+        if self._closing:
+            return False
+        answered = asyncio.create_task(self._queue.await_answer(id, seconds))
+        left = asyncio.create_task(departure())
+        self._held.add(left)
+        try:
+            await asyncio.wait([answered, left], return_when=asyncio.FIRST_COMPLETED)
+            # An approval is handed out once, so a poll that was given up must not take it.
+            entry = None if left.done() else answered.result()
+            return entry is not None and entry.state != "pending"
+        finally:
+            self._held.discard(left)
+            answered.cancel()
+            left.cancel()
+
+    def _deliver(self, request: Request) -> Response:
+        # Asked again, because the token may have been revoked during the wait.
+        agent, id = self._caller(request, "agent"), request.path_params["id"]
+        try:
+            return _decision(id, self._queue.deliver(id, owner=agent.name))
+        except Denied as denied:
+            if denied.outcome == "pending":
+                return _not_yet(request, id)
+            if denied.outcome == "stopped":
+                return _decision(id, Decision.deny(STOPPED, stop=True))
+            raise HTTPException(410, str(denied)) from None
+
+    def _withdraw(self, request: Request) -> Response:
+        agent, entry = self._find(request, "agent")
+        withdrawn = self._queue.withdraw(entry.id, owner=agent.name)
+        # Read afterwards, when no vote can arrive any more.
+        _, entry = self._find(request, "agent")
+        if entry.state == "rejected" or entry.note == STOPPED:
+            return self._deliver(request)
+        # 204 and 410 tell the agent that nobody answered, and on_timeout="approve" acts on that.
+        if entry.votes:
+            raise HTTPException(409, "the request is closed, but a reviewer had answered it")
+        if withdrawn:
+            return Response(status_code=204)
+        status = 410 if entry.state == "expired" else 409
+        raise HTTPException(status, f"the request is already {entry.state}")
+
+    async def _decide(self, request: Request) -> Response:
+        await run_in_threadpool(self._caller, request, "reviewer")
+        body = await read_body(request, MAX_DECISION_BYTES)
+        return await run_in_threadpool(self._vote, request, body)
+
+    def _vote(self, request: Request, body: bytes) -> Response:
+        # Asked again, because a body can be sent slowly enough to outlast its token.
+        reviewer = self._caller(request, "reviewer")
+        vote = _checked(_Vote.model_validate_json, body)
+        if vote.approved and vote.version is None:
+            raise HTTPException(400, "an approval needs the version that the reviewer saw")
+        if vote.arguments and not vote.approved:
+            raise HTTPException(400, "only an approval can change arguments")
+        decision = _checked(
+            lambda by: Decision(vote.approved, by, vote.reason, vote.arguments, vote.stop),
+            reviewer.name,
+        )
+        return reply(
+            cast_vote(self._queue, request.path_params["id"], decision, vote.version).to_dict()
+        )
+
+
+def _checked(read: Callable[[Any], T], given: object) -> T:
+    """Turn an objection to the caller's input into a reply that names the cause."""
+    try:
+        return read(given)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        place = ".".join(map(str, first["loc"])) or "the body"
+        raise HTTPException(400, f"{place:.200}: {first['msg']}") from None
+    except ValueError as error:
+        raise HTTPException(409 if isinstance(error, Conflict) else 400, str(error)) from None
+
+
+def _not_yet(request: Request, id: str) -> Response:
+    return reply({"id": id}, 202, location=f"{root_of(request)}/api/requests/{id}")
+
+
+def _decision(id: str, decision: Decision) -> Response:
+    fields = ("approved", "by", "reason", "arguments", "stop")
+    return reply({"id": id, **{name: getattr(decision, name) for name in fields}})

@@ -1,0 +1,84 @@
+"""Puts the inbox together: its routes, who may reach them, and how it fails."""
+
+import logging
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import Receive, Scope, Send
+
+from ..store import ApprovalQueue, StoreError
+from . import _lists, _review
+from ._api import Api, reply
+from ._display import render, sentence
+from ._door import Authenticate, Door, identify
+from ._shield import Shield, page_of, read_form
+from ._visit import Visit
+
+log = logging.getLogger("hitlguard.inbox")
+
+
+class Inbox:
+    """An ASGI app. It keeps no state of its own but the count of failed sign-ins."""
+
+    def __init__(
+        self, queue: ApprovalQueue, authenticate: Authenticate | None, allowed_hosts: Iterable[str]
+    ) -> None:
+        door, self._api = Door(queue), Api(queue)
+        has_door = authenticate is None
+        who = door.authenticate if authenticate is None else authenticate
+
+        def page(method: str, path: str, handler: Callable[[Visit], Response]) -> Route:
+            async def endpoint(request: Request) -> Response:
+                if method == "POST":
+                    await read_form(request)
+                reviewer = await identify(who, request)
+                if isinstance(reviewer, Response):
+                    return reviewer
+                return await run_in_threadpool(handler, Visit(request, queue, reviewer, has_door))
+
+            return Route(path, endpoint, methods=[method])
+
+        app = Starlette(
+            routes=[
+                *self._api.routes,
+                page("GET", "/", _lists.open_requests),
+                page("POST", "/", _lists.deny_many),
+                page("GET", "/history", _lists.history),
+                page("GET", "/requests/{id}", _review.show),
+                page("POST", "/requests/{id}", _review.decide),
+                page("GET", "/pulse", _review.pulse),
+                *(door.routes if has_door else ()),
+                Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+            ],
+            exception_handlers=dict.fromkeys([HTTPException, StoreError, ClientDisconnect], _fail),
+        )
+        self._app = Shield(app, allowed_hosts)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
+
+    def release(self) -> None:
+        """Stop holding agents' polls. Call it on the server's loop when the server is to stop."""
+        self._api.release()
+
+
+def _fail(request: Request, error: Exception) -> Response:
+    if isinstance(error, StoreError):
+        # Its text names the database, and whoever asked may not be signed in.
+        log.error("hitlguard: %s", error)
+        error = HTTPException(503, "the database could not be used; the server's log says why")
+    elif not isinstance(error, HTTPException):
+        error = HTTPException(400, "the message was cut short")
+    if page_of(request).startswith("/api/"):
+        response = reply({"error": error.detail}, error.status_code)
+    else:
+        response = render(request, "error.html", error.status_code, problem=sentence(error.detail))
+    response.headers.update(error.headers or {})
+    return response

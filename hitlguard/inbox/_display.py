@@ -1,0 +1,123 @@
+"""Turns untrusted values into HTML.
+
+Whatever a template prints passes through `visible` and is then escaped, unless it is `Markup`.
+Only this module makes `Markup`.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from .._core.bind.views import to_json
+from .._core.text import visible, wellformed
+from ..confirmers._console.frame import _duration, _item_per_line
+from ._shield import form_of, root_of
+
+# In characters.
+_LONG, _HEAD, _TAIL = 3000, 1500, 500
+_ONE_LINE = 60
+_GLIMPSE = 200
+# Past this, an element for each marker would be more than a browser can lay out.
+_MAX_HIGHLIGHTED = 100_000
+# `visible` escapes its own brackets, so these match only real markers.
+_MARKER = re.compile("⟨[^⟩]*⟩")
+_LINE_BREAK = re.compile(r"⟨\\n(?: x\d+)?⟩(?:</mark>)?")
+_FOLDED = Markup("{}<details class=fold><summary>{:,} more characters</summary>{}</details>{}")
+
+STATES = {
+    "pending": "Open",
+    "approved": "Approved, not yet run",
+    "delivered": "Approved",
+    "running": "Approved, running",
+    "succeeded": "Approved and run",
+    "failed": "Approved, run failed",
+    "interrupted": "Approved, run interrupted",
+    "rejected": "Denied",
+    "expired": "Expired",
+    "withdrawn": "Withdrawn",
+}
+
+
+def render(request: Request, template: str, status: int = 200, **context: Any) -> Response:
+    usual = {"root": root_of(request), "form": form_of(request), "visit": None, "problem": None}
+    return HTMLResponse(_templates.get_template(template).render({**usual, **context}), status)
+
+
+def redirect(request: Request, page: str) -> Response:
+    return RedirectResponse(root_of(request) + page, 303)
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+
+
+def spell(value: object) -> str:
+    """A text as the tool gets it, with no backslashes added. Anything else as JSON."""
+    if isinstance(value, str):
+        return value
+    text = to_json(value)
+    return _item_per_line(value) if isinstance(value, list | dict) and text[_ONE_LINE:] else text
+
+
+def _whole(text: object, is_json: bool = False) -> Markup:
+    """All of a text. The middle of a long one opens on request, so that its end can be seen."""
+    text = str(text)
+    if len(text) <= _LONG:
+        return _marked(text, is_json)
+    head, middle, tail = text[:_HEAD], text[_HEAD:-_TAIL], text[-_TAIL:]
+    return _FOLDED.format(
+        _marked(head, is_json), len(middle), _marked(middle, is_json), _marked(tail, is_json)
+    )
+
+
+def _marked(text: str, is_json: bool) -> Markup:
+    # In JSON, a real line break is only layout.
+    html = str(escape("\n".join(map(visible, text.split("\n"))) if is_json else visible(text)))
+    if "⟨" not in html:
+        return Markup(html)
+    if len(text) <= _MAX_HIGHLIGHTED:
+        html = _MARKER.sub(r"<mark>\g<0></mark>", html)
+    return Markup(_LINE_BREAK.sub("\\g<0>\n", html))
+
+
+def _glimpse(value: object) -> str:
+    """The start of a text or of some arguments, for one line of a list."""
+    if isinstance(value, Mapping):
+        text = ""
+        for name, item in value.items():
+            start = item[:_GLIMPSE] if isinstance(item, str | list) else item
+            text += f"{', ' if text else ''}{name[:_GLIMPSE]}={to_json(start)}"
+            if len(text) > _GLIMPSE:
+                break
+    else:
+        text = str(value)
+    return text if len(text) <= _GLIMPSE else f"{text[:_GLIMPSE]}…"
+
+
+def _typed(text: str) -> Markup:
+    """The content of a form's field, which must come back as it is."""
+    return escape(wellformed(text))
+
+
+def _shown(value: object) -> str:
+    return value if isinstance(value, Markup) else visible(str(value))
+
+
+_templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    finalize=_shown,
+    undefined=StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters.update(
+    duration=_duration, glimpse=_glimpse, spell=spell, typed=_typed, whole=_whole
+)
+_templates.globals["STATES"] = STATES

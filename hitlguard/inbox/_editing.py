@@ -1,0 +1,85 @@
+"""Arguments as form fields, what was typed there as an edit, and an edit as a diff. No I/O."""
+
+import json
+import re
+from collections.abc import Mapping
+from difflib import SequenceMatcher
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
+
+from .._core.records import Request
+from .._core.text import visible
+from ..store._edits import checked_edit
+from ._display import spell
+
+# Both keep a form within what the server will read back.
+_MAX_FIELDS, _MAX_CHARACTERS = 100, 200_000
+# Matching takes quadratic time or worse.
+_MAX_PIECES = 300
+_WORDS, _LINES = re.compile(r"\w+\s*|\W"), re.compile(r".*\n|.+")
+
+
+class Field(NamedTuple):
+    key: str
+    name: str
+    text: str
+    is_json: bool
+
+
+class Side(NamedTuple):
+    """One side of a diff, as runs of text and whether each differs."""
+
+    is_json: bool
+    runs: list[tuple[str, bool]]
+
+
+def fields_of(request: Request) -> list[Field]:
+    """A field for each editable argument that fits in a form."""
+    fields: list[Field] = []
+    room, editable = _MAX_CHARACTERS, set(request.editable)
+    for name, value in request.arguments.items():
+        if name not in editable or len(fields) == _MAX_FIELDS or len(text := spell(value)) > room:
+            continue
+        is_json = not isinstance(value, str)
+        # A browser would hide or alter such characters, so they are edited as escapes.
+        if not _is_plain(text):
+            text, is_json = json.dumps(value), True
+        if len(text) <= room:
+            room -= len(text)
+            fields.append(Field(f"edit.{len(fields)}", name, text, is_json))
+    return fields
+
+
+def read_edit(request: Request, form: Mapping[str, str]) -> dict[str, Any]:
+    """The values that the reviewer changed. Raises a `ValueError` that says what is wrong."""
+    changes = {}
+    for field in fields_of(request):
+        text = form.get(field.key, field.text)
+        if text != field.text:
+            try:
+                changes[field.name] = (
+                    from_json(text, allow_inf_nan=False) if field.is_json else text
+                )
+            except ValueError as error:
+                problem = f"{field.name} is not JSON ({error}); put text in double quotes"
+                raise ValueError(problem) from None
+    return checked_edit(request, changes)
+
+
+def diff(before: object, after: object) -> tuple[Side, Side]:
+    old, new = spell(before), spell(after)
+    removed, added = [(old, True)], [(new, True)]
+    for pattern in (_WORDS, _LINES) if len(old) + len(new) <= _MAX_CHARACTERS else ():
+        a, b = pattern.findall(old), pattern.findall(new)
+        if max(len(a), len(b)) <= _MAX_PIECES:
+            steps = SequenceMatcher(None, a, b).get_opcodes()
+            removed = [("".join(a[i:j]), step != "equal") for step, i, j, _, _ in steps if i < j]
+            added = [("".join(b[i:j]), step != "equal") for step, _, _, i, j in steps if i < j]
+            break
+    return Side(not isinstance(before, str), removed), Side(not isinstance(after, str), added)
+
+
+def _is_plain(text: str) -> bool:
+    line = re.sub(r"[ \t\n]+", " ", text)
+    return visible(line) == line
