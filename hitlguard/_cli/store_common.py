@@ -15,15 +15,11 @@ from unicodedata import east_asian_width
 
 from .._core.clock import steady
 from .._core.text import visible
-from ..confirmers._console.dialogue import _os_user as os_user
-from ..confirmers._console.dialogue import _parse as parse_value
-from ..confirmers._console.frame import _duration as duration
+from ..confirmers._console.dialogue import os_user as os_user
 from .common import Commands
 
 if TYPE_CHECKING:
     from ..store import ApprovalQueue, Journal
-
-__all__ = ["duration", "os_user", "parse_value"]
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _MAX_CELL = 60

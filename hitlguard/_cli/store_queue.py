@@ -10,6 +10,8 @@ from .._core.bind.views import to_json
 from .._core.errors import Denied, Refusal
 from .._core.records import Decision
 from ..confirmers._console import InputEnded, ReviewConsole, Skipped
+from ..confirmers._console.dialogue import os_user, parse_value
+from ..confirmers._console.frame import duration
 from ..confirmers._console.screen import Screen
 from . import store_common as common
 from .common import Commands
@@ -74,7 +76,7 @@ def _row(entry: Entry) -> list[object]:
     return [
         entry.id,
         request.tool,
-        common.duration(entry.seconds_left) if entry.state == "pending" else entry.state,
+        duration(entry.seconds_left) if entry.state == "pending" else entry.state,
         f"{len(entry.approved_by)}/{entry.needed}",
         request.user,
         request.impact or to_json(request.arguments),
@@ -127,7 +129,7 @@ def _approve(arguments: argparse.Namespace) -> int:
         why = "it has changed since it was first asked; run show, and give its version as --seen"
         return _report(arguments, Receipt(entry, "stale", why))
     changes = _changes(arguments.set, entry.request.arguments if entry else {})
-    decision = Decision.approve(common.os_user(), changes or None, arguments.reason)
+    decision = Decision.approve(os_user(), changes or None, arguments.reason)
     version = (entry.version if entry else "") if arguments.seen is None else arguments.seen
     return _report(arguments, queue.vote(arguments.id, decision, version=version))
 
@@ -139,14 +141,14 @@ def _changes(settings: list[str], current: dict[str, Any]) -> dict[str, Any]:
         if not equals or name in changes:
             raise ValueError(f"write --set NAME=VALUE, once for each name, not {setting!r:.100}")
         try:
-            changes[name] = common.parse_value(text, current.get(name))
+            changes[name] = parse_value(text, current.get(name))
         except Refusal as refusal:
             raise ValueError(f"--set {name}: {refusal}") from None
     return changes
 
 
 def _deny(arguments: argparse.Namespace) -> int:
-    decision = Decision.deny(arguments.reason, common.os_user(), arguments.stop)
+    decision = Decision.deny(arguments.reason, os_user(), arguments.stop)
     return _report(arguments, common.open_queue(arguments).vote(arguments.id, decision))
 
 

@@ -10,6 +10,8 @@ import re
 from typing import TYPE_CHECKING
 
 from .._core.clock import now
+from ..confirmers._console.dialogue import os_user
+from ..confirmers._console.frame import duration
 from . import store_common as common
 from .common import Commands
 from .store_common import say
@@ -67,7 +69,7 @@ def _stats(arguments: argparse.Namespace) -> int:
 
 
 def _promotions(stats: Stats, least: int) -> list[dict[str, str]]:
-    by, until = common.os_user(), (now() + _PROMOTION_LASTS).date().isoformat()
+    by, until = os_user(), (now() + _PROMOTION_LASTS).date().isoformat()
     return [
         {"tool": tool, "by": by, "until": until, "reason": f"{count} clean approvals"}
         for tool, count in stats.clean.items()
@@ -96,4 +98,4 @@ def _print_figures(subject: str, figures: dict[str, Figures]) -> None:
 
 
 def _time(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds < 60 else common.duration(seconds)
+    return f"{seconds:.1f} s" if seconds < 60 else duration(seconds)

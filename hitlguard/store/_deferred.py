@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from opentelemetry.trace import SpanContext, TraceFlags
 
@@ -19,6 +20,7 @@ from ._db.database import Database
 from ._db.driver import Tx, key_of, pack
 from ._db.lanes import Lane
 from ._entries import Entry
+from ._follow import Follower
 from ._tickets import Ticket, fetch
 from ._votes import Terms
 
@@ -49,6 +51,7 @@ class Deferred(Confirmer):
         self._database, self._ttl = database, ttl
         self.location = database.location
         self._salt: str | None = None
+        self._followers: WeakValueDictionary[object, Follower] = WeakValueDictionary()
         self._open, self._counted_at, self._flooded = 0, -_RECOUNT - 1.0, False
 
     async def recall(self, question: Question) -> None:
@@ -82,7 +85,18 @@ class Deferred(Confirmer):
                     trail.alert(call, "flood", str(refusal))
                 raise
             resume(ticket, entry)
-        return await answer_now(ticket)
+        try:
+            return await answer_now(ticket)
+        except Refusal as refusal:
+            if refusal.outcome == "pending" and call.history and ticket.entry:
+                self._follow(ticket.entry, call)
+            raise
+
+    def _follow(self, entry: Entry, call: Passage) -> None:
+        key = self._database.watcher, entry.id, call.history
+        if key not in self._followers:
+            self._followers[key] = follower = Follower(self._database, entry, call, self)
+            follower.start()
 
     def _store(self, tx: Tx, draft: _moves.Draft, limit: int) -> Entry:
         if draft.call_key:

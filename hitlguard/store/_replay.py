@@ -1,6 +1,7 @@
 """Runs a deferred call later, through the same gate as any other."""
 
 import json
+import random
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -60,11 +61,13 @@ async def execute(database: Database, id: str, again: Mapping[str, Any], waiter:
 async def run_ready(database: Database, again: Mapping[str, Any], waiter: Waiter) -> list[Run]:
     runs: list[Run] = []
     tools = {label(name) for name in _tools.names()}
-    for id, tool in await waiter.result(database.read_soon("", _ready)):
-        if tool not in tools:
-            continue
+    ready = [
+        id for id, tool in await waiter.result(database.read_soon("", _ready)) if tool in tools
+    ]
+    alone = True
+    while ready:
         try:
-            entry = await _load(database, id, waiter)
+            entry = await _load(database, ready.pop(), waiter)
         except Refusal as refusal:
             if runs:  # The caller must hear of what has run. The rest is there next time.
                 break
@@ -82,13 +85,17 @@ async def run_ready(database: Database, again: Mapping[str, Any], waiter: Waiter
             own = isinstance(error, Denied) and call and error.request is call.request
             if not (own and isinstance(error, Denied) and error.outcome in ("used", "pending")):
                 runs.append(Run(entry.request, error=error))
+            elif alone and error.outcome == "used":
+                # Workers that kept to one order would go on racing for the same request.
+                alone = False
+                random.Random().shuffle(ready)
     return runs
 
 
 def _ready(tx: Tx) -> list[tuple[Any, ...]]:
     return tx.rows(
         "SELECT id, tool FROM hitlguard_requests "
-        "WHERE state = 'approved' AND expires_at > ? AND deferred = 1 ORDER BY seq",
+        "WHERE state = 'approved' AND expires_at > ? AND deferred = 1 ORDER BY seq DESC",
         tx.now(),
     )
 
@@ -135,7 +142,8 @@ async def _rebuild(
         raise Refusal("error", "only the call that made this request can use its approval")
     tool = _tools.find_tool(request.tool, request.server, database.location, recipe["origin"])
     if tool is None:
-        raise Refusal("error", f"{request.tool} is not decorated in this process; import it first")
+        name = recipe["origin"] or request.tool
+        raise Refusal("error", f"{name} is not decorated in this process; import it first")
     call = Passage(tool, _recipes.rebuild(tool, request, recipe["steps"], again))
     secrets = _recipes.secrets_of(call)
     if secrets or "secrets" in recipe:

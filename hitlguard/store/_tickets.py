@@ -122,6 +122,8 @@ class Ticket:
         try:
             await self._wait(claiming)
         except Refusal as refusal:
+            if refusal.outcome == "used":
+                self.supersede()
             raise self._learn(refusal) from refusal.__cause__
         if question.deadline.passed():
             raise TimedOut

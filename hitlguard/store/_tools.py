@@ -34,7 +34,8 @@ def pin(tool: Tool, location: str) -> str | None:
         )
     if find_tool(tool.name, tool.server, location, None) is not tool:
         raise cannot_defer(f"another tool is also called {tool.name}", "give each its own name=")
-    return _origin(tool) if len(_namesakes(tool.name, tool.server)) > 1 else None
+    origins = {_origin(each) for each in _namesakes(tool.name, tool.server)}
+    return _origin(tool) if len(origins) > 1 else None
 
 
 def _namesakes(name: str, server: str | None) -> list[Tool]:

@@ -89,6 +89,20 @@ def test_a_retry_hears_of_a_rejection_or_an_expiry_once(url, queue, tools):
         assert defer(tools, tool, 5) not in (id, second)
 
 
+@pytest.mark.parametrize("stop", [False, True])
+def test_a_rejection_ends_the_rules_exemption_without_a_retry(queue, tools, stop):
+    tool = tools.make(confirmer=queue.deferred, rule=lambda amount: amount > 1000)
+    with session("s"):
+        id = defer(tools, tool, 5000)
+        assert tool(900) == (900, "acme")
+        queue.decide(id, Decision.deny("no", by="ann", stop=stop))
+        denied = tools.refusal(tool, 900)
+        assert denied.outcome == ("stopped" if stop else "pending")
+        assert [each.by for each in denied.request.denied_before] == ["ann"]
+    with session("other"):
+        assert tool(900) == (900, "acme")
+
+
 def test_equal_calls_made_at_once_share_one_request(queue, tools):
     tool = tools.make(confirmer=queue.deferred)
     with session("s"):

@@ -102,10 +102,10 @@ class Dialogue:
             request = self._question.request
             # "yes, but..." is not a yes.
             if word in ("y", "yes") and not rest:
-                return Decision.approve(_os_user(), self._changes or None)
+                return Decision.approve(os_user(), self._changes or None)
             if word in ("n", "no", "s", "stop"):
                 stop = word[0] == "s" and request.session_id is not None
-                return Decision.deny(rest or None, _os_user(), stop)
+                return Decision.deny(rest or None, os_user(), stop)
             for key, (name, error) in self._exits.items():
                 if word in (key, name):
                     raise error
@@ -160,7 +160,7 @@ class Dialogue:
         )
         while (text := self._read("New value: ")).strip():
             try:
-                change = {name: _parse(text, current)}
+                change = {name: parse_value(text, current)}
                 self._question = self._question.edited(change)
             except Refusal as refusal:
                 self._say(f"Not changed: {refusal}")
@@ -199,7 +199,7 @@ def _joined(lines: list[str]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _parse(text: str, current: object) -> object:
+def parse_value(text: str, current: object) -> object:
     """Text stays text, so that 007 is not 7. In double quotes, it is read as JSON."""
     try:
         value = from_json(text, allow_inf_nan=False)
@@ -210,7 +210,7 @@ def _parse(text: str, current: object) -> object:
     return text if isinstance(current, str) and not isinstance(value, str) else value
 
 
-def _os_user() -> str:
+def os_user() -> str:
     # Not `getpass.getuser`: it believes environment variables, and `approvers` trusts this name.
     if sys.platform == "win32":
         return os.getlogin()

@@ -109,7 +109,7 @@ class Frame:
             yield from self._field("Needs", f"{request.approvals} approval(s){names}")
         if request.expires_at:
             yield from self._field(
-                "Time left", _duration((request.expires_at - now()).total_seconds())
+                "Time left", duration((request.expires_at - now()).total_seconds())
             )
 
     def _step(self, step: Mapping[str, Any]) -> Iterator[str]:
@@ -237,7 +237,7 @@ def _fitting(row: str, width: int) -> int:
     return len(row)
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     minutes, rest = divmod(max(math.ceil(seconds), 0), 60)
     hours, minutes = divmod(minutes, 60)
     parts = [(hours, "h"), (minutes, "min"), (0 if hours else rest, "s")]

@@ -61,6 +61,7 @@ class Database:
         return self._writers[hash(key) % len(self._writers)].put(job)
 
     def close(self) -> None:
+        self.watcher.sweep(all=True)
         lanes.drain(_EXIT_SECONDS)
         self._driver.close()
 

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from ..._core.ask.waiting import Latch
@@ -12,8 +13,16 @@ from .driver import Driver
 RETRY_SECONDS = 0.25
 # So that one call after another does not pay for a new thread and connection each.
 _LINGER_SECONDS = 2
+_SWEEP_SECONDS = 5
 
 log = logging.getLogger("hitlguard.store")
+
+
+class Lookout(Latch, ABC):
+    """A latch that no caller waits for, so the watcher itself must know when to drop it."""
+
+    @abstractmethod
+    def is_over(self) -> bool: ...
 
 
 class Watcher:
@@ -22,7 +31,8 @@ class Watcher:
         self._lock = threading.RLock()
         self._latches: dict[str, list[Latch]] = {}
         self._running = False
-        self._idle_since = 0.0
+        self._idle_since = self._swept_at = 0.0
+        self._lookouts: dict[Lookout, str] = {}
         self.failures = 0
         """Grows whenever the database is found to be out of reach."""
 
@@ -33,12 +43,27 @@ class Watcher:
                 threading.Thread(target=self._run, name="hitlguard-watcher", daemon=True).start()
                 self._running = True
             self._latches.setdefault(id, []).append(latch)
+            if isinstance(latch, Lookout):
+                self._lookouts[latch] = id
 
     def remove(self, id: str, latch: Latch) -> None:
         with self._lock:
-            if others := [each for each in self._latches.pop(id, ()) if each is not latch]:
-                self._latches[id] = others
             self._idle_since = steady()
+            if isinstance(latch, Lookout):
+                self._lookouts.pop(latch, None)
+            latches = self._latches.get(id, [])
+            if latch in latches:
+                latches.remove(latch)
+                if not latches:
+                    del self._latches[id]
+
+    def sweep(self, *, all: bool = False) -> None:
+        """Drop the lookouts that are over, or all of them."""
+        with self._lock:
+            self._swept_at = steady()
+            for lookout, id in list(self._lookouts.items()):
+                if all or lookout.is_over():
+                    self.remove(id, lookout)
 
     def ring(self, ids: Iterable[str] | None) -> None:
         """Wake the waiters on these ids, or with `None` all of them."""
@@ -49,6 +74,8 @@ class Watcher:
             latch.set()
 
     def _is_wanted(self) -> bool:
+        if self._lookouts and steady() - self._swept_at > _SWEEP_SECONDS:
+            self.sweep()
         return bool(self._latches) or steady() - self._idle_since < _LINGER_SECONDS
 
     def _run(self) -> None:

@@ -1,0 +1,75 @@
+"""Brings a reviewer's no on a deferred call back to the session that made it.
+
+Otherwise an agent that never repeats a rejected 5,000 could send six calls of 900 unasked.
+"""
+
+import threading
+from contextlib import suppress
+from weakref import ref
+
+from .._core.bind.secrets import scrub
+from .._core.clock import Deadline
+from .._core.passage import Passage
+from .._core.record import trail
+from .._core.records import Rejection
+from ._db.database import Database
+from ._db.driver import StoreError, Tx
+from ._db.watcher import Lookout
+from ._entries import STOPPED, Entry, find
+from ._states import UNRUN
+
+_NO_CALL = ("", None, "")
+
+
+class Follower(Lookout):
+    """Keeps little of the call, because it lasts until the request is answered or expires."""
+
+    def __init__(self, database: Database, entry: Entry, call: Passage, owner: object) -> None:
+        super().__init__()
+        self._database, self._id, self._round = database, entry.id, entry.row.round
+        self._owner, self._deadline = ref(owner), Deadline(entry.seconds_left)
+        self._lock = threading.Lock()
+        self._secrets = call.view.secrets
+        self._sessions = [
+            (s.settings.ledger, s.history, s.settings.labels, s.tool.name, trail.brief_of(s))
+            for s in (call, *call.steps)
+            if s.history
+        ]
+
+    def start(self) -> None:
+        self._database.watcher.add(self._id, self)
+        self._database.read_soon(self._id, self._look)
+
+    def is_over(self) -> bool:
+        return self._owner() is None or self._deadline.passed()
+
+    def set(self) -> None:
+        # In the thread that rings, so that the session knows before `decide` returns.
+        with suppress(StoreError):  # The watcher rings again when it has reconnected.
+            self._database.read(self._look)
+
+    def _look(self, tx: Tx) -> None:
+        entry = find(tx, self._id, self._round)
+        # An approval may yet be reopened, or withdrawn by a stop.
+        if entry and entry.state in UNRUN:
+            return
+        # Several threads may ring at once. One applies the answer, and none returns before it has.
+        with self._lock:
+            if entry and not self.is_set:
+                self.is_set = True
+                self._apply(entry)
+        self._database.watcher.remove(self._id, self)
+
+    def _apply(self, entry: Entry) -> None:
+        no = entry.decision if entry.state == "rejected" else None
+        for ledger, history, labels, tool, brief in self._sessions:
+            if no is not None:
+                by = ", ".join(no.names) or None
+                reason = no.reason and scrub(no.reason, self._secrets)
+                rejection = Rejection(tool=tool, arguments=brief, by=by, reason=reason)
+                # Not under the call's own signature: its retry should hear the answer itself.
+                with ledger.lock:
+                    ledger.reject(history, _NO_CALL, labels, rejection, no.stop)
+                    del history.rejected[_NO_CALL]
+            elif entry.note == STOPPED:
+                history.stopped = True

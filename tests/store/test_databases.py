@@ -1,0 +1,183 @@
+"""Files, URLs, schema versions and PostgreSQL's grants."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from freezegun import freeze_time
+
+from hitlguard import Decision, session
+from hitlguard.store import ApprovalQueue, Journal, StoreError
+from tests.store.support import asked, bare, defer, fill, sql, yes
+from tests.support import in_background
+
+HERE = Path(__file__).parent
+
+
+def test_nothing_is_made_before_first_use_and_then_only_for_its_owner(tmp_path):
+    queue = ApprovalQueue(tmp_path / "odd ?#%name.db")
+    assert not list(tmp_path.iterdir())
+    queue.submit(bare())
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o600] * 3
+
+
+def test_a_newer_schema_is_refused(url, queue, tools):
+    queue.pending()
+    queue.close()
+    sql(url, "UPDATE hitlguard_meta SET version = 2")
+    with pytest.raises(StoreError, match=r"schema version 2.*upgrade hitlguard"):
+        queue.pending()
+    assert "schema version 2" in tools.refusal(tools.make(confirmer=queue), 5).reason
+
+
+def test_the_version_1_database_still_opens(tmp_path, tools):
+    """version-1.db is never made again: every release must read it as it is."""
+
+    def pay(amount: int, password: str):
+        return amount
+
+    path = shutil.copy(HERE / "version-1.db", tmp_path)
+    queue, journal = ApprovalQueue(path, create=False), Journal(path, create=False)
+    tool = tools.make(pay, confirmer=queue.deferred, editable=["amount"])
+    with freeze_time("2027-01-01 12:30", real_asyncio=True):
+        pending, approved, rejected, succeeded = reversed(queue.list())
+        assert [each.state for each in (pending, rejected, succeeded)] == [
+            "pending",
+            "rejected",
+            "succeeded",
+        ]
+        assert queue.execute_if_approved(approved.id, password="hunter2") == 20
+        with session("open", user="eve"):
+            assert defer(tools, tool, 1, "hunter2") == pending.id
+        with session("stopped", user="eve"):
+            assert tools.refusal(tool, 5, "hunter2").outcome == "stopped"
+        assert not queue.use_once("used")
+    fill(journal, 1)
+    result = journal.verify()
+    assert (bool(result), result.rows) == (True, 7)
+
+
+def test_a_new_database_has_the_tables_of_version_1(tmp_path):
+    def layout(path):
+        return sql(str(path), "SELECT sql FROM sqlite_master ORDER BY name")
+
+    ApprovalQueue(tmp_path / "new.db").pending()
+    assert layout(tmp_path / "new.db") == layout(shutil.copy(HERE / "version-1.db", tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("", "needs a file path"),
+        (":memory:", "needs a file path"),
+        ("sqlite:///q.db", "not supported"),
+        ("mysql://u:hunter2@h/d", "not supported"),
+        ("postgresql+psycopg://u:hunter2@h/d", "not supported"),
+        ("host=h password=hunter2", "postgresql:// URL"),
+        ("postgresql://u:hunter2%zz@h/d", "not valid"),
+    ],
+)
+def test_a_location_that_cannot_work_is_refused_without_its_password(url, message):
+    with pytest.raises(ValueError, match=message) as caught:
+        ApprovalQueue(url)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_file_that_cannot_be_used_is_named(tmp_path):
+    (tmp_path / "notes.txt").write_text("not a database, but long enough to be read as one")
+    for name, message in [("notes.txt", "not a database"), ("no/q.db", "cannot create")]:
+        with pytest.raises(StoreError, match=message):
+            ApprovalQueue(tmp_path / name).pending()
+
+
+def test_a_failed_connection_names_the_cause_and_not_the_password(postgres):
+    queue = ApprovalQueue(postgres.url("absent", "admin:hunter2"))
+    with pytest.raises(StoreError, match='"absent" does not exist') as caught:
+        queue.pending()
+    assert "hunter2" not in f"{caught.value} {queue!r}"
+
+
+def test_sqlite_needs_no_extra_and_postgres_names_its_own(tmp_path):
+    code = (
+        "import sys; sys.modules['psycopg'] = None\n"
+        "import hitlguard._cli; assert 'sqlite3' not in sys.modules\n"
+        "from hitlguard.store import ApprovalQueue\n"
+        "print(ApprovalQueue(sys.argv[1]).pending()); ApprovalQueue('postgresql:///x')"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code, tmp_path / "q"], capture_output=True, text=True
+    )
+    assert done.stdout == "[]\n"
+    assert "pip install 'hitlguard[postgres]'" in done.stderr
+
+
+@pytest.fixture
+def roles(postgres, postgres_url):
+    """The URLs of an agent and a reviewer, under the grants in the manual."""
+    manual = (HERE.parents[1] / "docs" / "queue.md").read_text(encoding="utf-8")
+    ApprovalQueue(postgres_url).pending()
+    if not sql(postgres_url, "SELECT 1 FROM pg_roles WHERE rolname = 'agent'"):
+        sql(postgres_url, "CREATE ROLE agent LOGIN; CREATE ROLE reviewer LOGIN")
+    sql(postgres_url, re.search("```sql(.*?)```", manual, re.DOTALL)[1])
+    return [postgres_url.replace("admin@", f"{role}@") for role in ("agent", "reviewer")]
+
+
+def test_under_the_documented_grants_an_agent_submits_and_runs(roles, tools):
+    agent, reviewer = map(ApprovalQueue, roles)
+    tools.guard.configure(audit=[Journal(roles[0])], approvers=lambda _, name: name == "ann")
+    call = in_background(tools.make(confirmer=agent), 5)
+    reviewer.decide(asked(reviewer), yes("mal"))
+    reviewer.decide(asked(reviewer), yes("ann"))
+    assert call.result() == (5, "acme")
+    tool = tools.make(confirmer=agent.deferred, secret=["to"])
+    with session("s"):
+        ids = [defer(tools, tool, amount) for amount in range(4)]
+        reviewer.decide(ids[0], yes())
+        assert tool(0) == (0, "acme")
+        assert agent.withdraw(ids[1])
+        reviewer.decide(ids[2], Decision.deny(by="ann", stop=True))
+        assert tools.refusal(tool, 2).outcome == "rejected"
+    states = [reviewer.get(id).state for id in ids]
+    assert states == ["succeeded", "withdrawn", "rejected", "withdrawn"]
+    assert agent.use_once("key") and reviewer.lift_stop("s")
+    assert reviewer.stats().tools and Journal(roles[1]).verify().rows
+
+
+def test_under_the_documented_grants_an_agent_cannot_approve(roles):
+    import psycopg
+
+    agent, reviewer = map(ApprovalQueue, roles)
+    for id in ("open", "used", "refused"):
+        agent.submit(bare(id=id))
+    reviewer.decide("used", True)
+    reviewer.decide("refused", False)
+    agent.deliver("used")
+    with pytest.raises(StoreError, match="permission denied"):
+        agent.decide("open", True)
+    columns = "round, tool, deferred, asked_at, expires_at, terms, request"
+    copy = (
+        f"INSERT INTO hitlguard_requests (id, state, votes, {columns}) "
+        f"SELECT 'new', {{}}, {columns} FROM hitlguard_requests WHERE id = 'used'"
+    )
+    for statement in [
+        "UPDATE hitlguard_requests SET state = 'approved' WHERE id = 'open'",
+        "UPDATE hitlguard_requests SET state = 'running' WHERE id = 'open'",
+        "UPDATE hitlguard_requests SET state = 'approved' WHERE id = 'used'",
+        "UPDATE hitlguard_requests SET state = 'pending' WHERE id = 'used'",
+        "UPDATE hitlguard_requests SET state = 'pending' WHERE id = 'refused'",
+        "UPDATE hitlguard_requests SET votes = '[]'",
+        "UPDATE hitlguard_requests SET request = '{}'",
+        "UPDATE hitlguard_requests SET expires_at = 0",
+        copy.format("'approved', '[]'"),
+        copy.format("'pending', votes"),
+        "DELETE FROM hitlguard_requests",
+        "DELETE FROM hitlguard_stops",
+        "DELETE FROM hitlguard_journal",
+        "SELECT * FROM hitlguard_tokens",
+    ]:
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            sql(roles[0], statement)
+    assert [request.id for request in reviewer.pending()] == ["open"]
