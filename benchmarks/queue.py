@@ -4,6 +4,7 @@ import asyncio
 import logging
 import multiprocessing
 import random
+import sqlite3
 import statistics
 import tempfile
 import threading
@@ -79,11 +80,20 @@ def deferred_trips(queue):
     return lambda calls: sum(trip() for _ in range(calls))
 
 
+def bare_commits(path):
+    """The four synced commits of a round trip, with nothing else: all that this disk allows."""
+    connection = sqlite3.connect(path, isolation_level=None)
+    connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE t (x)")
+    insert = "INSERT INTO t VALUES (1)"
+    return lambda calls: sum(connection.execute(insert).rowcount for _ in range(4 * calls)) // 4
+
+
 def round_trips(report, new_file):
     queue, kit = ApprovalQueue(path := new_file()), approvekit(new_file(), poll_interval=0.001)
     contenders = {
         "waiting": waiting_trips(guarded(queue), *ours_to_review(path)),
         "deferred": deferred_trips(ApprovalQueue(new_file())),
+        "disk": bare_commits(new_file()),
         "peer": waiting_trips(kit.guard(transfer), kit.storage.list_pending, kit.approve),
     }
     times = interleave(
@@ -93,6 +103,8 @@ def round_trips(report, new_file):
         rates = 1e6 / times[kind], 1e6 / times["peer"]
         path = f"submit, decide, run on SQLite, {kind}"
         report.ratio(path, *rates, "approvekit, 1 ms poll", "/s", at_least=4)
+    rates = 1e6 / times["disk"], 1e6 / times["peer"]
+    report.ratio("its four synced commits alone", *rates, "approvekit, 1 ms poll", "/s")
 
 
 def review_elsewhere(connect, url, pipe, calls, period):
@@ -202,7 +214,7 @@ def run(report):
         round_trips(report, new_file)
         databases = {"SQLite": new_file}
         with suppress(Missing):
-            server = shared_server()
+            server = shared_server(durable=True)
             databases["PostgreSQL"] = lambda: server.url(server.new_database())
         if len(databases) == 1:
             print("PostgreSQL is not installed, so it is not measured.")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from .._core.clock import now
-from ..confirmers._console.frame import _duration
+from ..confirmers._console.frame import duration
 from ..store import Figures
 
 DAYS = 14
@@ -36,11 +36,11 @@ def charts(figures: Mapping[str, Figures]) -> list[Chart]:
         if each := known.get(day):
             of = f"{each.approval_rate:.0%} of {each.approved + each.rejected:,}"
             rates.append(Bar(day, each.approval_rate, of))
-            times.append(Bar(day, each.median_seconds / slowest, _duration(each.median_seconds)))
+            times.append(Bar(day, each.median_seconds / slowest, duration(each.median_seconds)))
         else:
             rates.append(Bar(day, None, "no answers"))
             times.append(rates[-1])
     return [
         Chart("Approval rate", "100%", rates),
-        Chart("Median response time", _duration(slowest), times),
+        Chart("Median response time", duration(slowest), times),
     ]

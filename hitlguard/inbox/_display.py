@@ -15,7 +15,8 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from .._core.bind.views import to_json
 from .._core.text import visible, wellformed
-from ..confirmers._console.frame import _duration, _item_per_line
+from ..confirmers._console.frame import _item_per_line, duration
+from ..store._db.driver import key_of
 from ._shield import form_of, root_of
 
 # In characters.
@@ -62,6 +63,16 @@ def spell(value: object) -> str:
         return value
     text = to_json(value)
     return _item_per_line(value) if isinstance(value, list | dict) and text[_ONE_LINE:] else text
+
+
+def field_key(number: int, text: str) -> str:
+    """Names a field after its first text, so that any page can tell whether it was changed."""
+    return f"edit.{number}.{key_of(text)[:8]}"
+
+
+def _edited(form: Mapping[str, str]) -> list[str]:
+    fields = [(key, text) for key, text in form.items() if key.startswith("edit.")]
+    return [text for number, (key, text) in enumerate(fields) if key != field_key(number, text)]
 
 
 def _whole(text: object, is_json: bool = False) -> Markup:
@@ -118,6 +129,6 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters.update(
-    duration=_duration, glimpse=_glimpse, spell=spell, typed=_typed, whole=_whole
+    duration=duration, edited=_edited, glimpse=_glimpse, spell=spell, typed=_typed, whole=_whole
 )
 _templates.globals["STATES"] = STATES

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from .._core.records import Request
 from .._core.text import visible
 from ..store._edits import checked_edit
-from ._display import spell
+from ._display import field_key, spell
 
 # Both keep a form within what the server will read back.
 _MAX_FIELDS, _MAX_CHARACTERS = 100, 200_000
@@ -47,7 +47,7 @@ def fields_of(request: Request) -> list[Field]:
             text, is_json = json.dumps(value), True
         if len(text) <= room:
             room -= len(text)
-            fields.append(Field(f"edit.{len(fields)}", name, text, is_json))
+            fields.append(Field(field_key(len(fields), text), name, text, is_json))
     return fields
 
 

@@ -31,6 +31,8 @@ def decide(visit: Visit) -> Response:
     form, entry = form_of(visit.request), _find(visit)
     action, version = form.get("action"), form.get("version", "")
     reason = form.get("reason", "").strip() or None
+    if action == "reload":
+        return _page(visit, entry)
     if action not in ("approve", "preview", "deny", "stop"):
         raise HTTPException(400, "the form names no action")
     edit: dict[str, Any] = {}

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from .._core.ask.question import Question
-from .._core.ask.waiting import Waiter
+from .._core.ask.waiting import BLOCKING, Waiter
 from .._core.clock import NEVER, Deadline
 from .._core.errors import Refusal, TimedOut
 from .._core.records import Decision
@@ -50,8 +50,14 @@ async def outcome_of(
         raise Refusal("error", f"{database.name} does not answer") from None
 
 
+def may_block(waiter: Waiter, deadline: Deadline = NEVER) -> bool:
+    """Whether the caller would only wait anyway, and a locked database cannot make it late."""
+    return waiter is BLOCKING and deadline.remaining() > 2 * driver.PATIENCE
+
+
 async def fetch(database: Database, waiter: Waiter, key: str, job: Job[T]) -> T:
-    return await outcome_of(database, waiter, database.read_soon(key, job))
+    reading = database.read_soon(key, job, may_block=may_block(waiter))
+    return await outcome_of(database, waiter, reading)
 
 
 class Ticket:
@@ -78,7 +84,7 @@ class Ticket:
             self.entry = job(tx)
             return self.entry
 
-        self._storing = self.database.write_soon(self._lane, remember)
+        self._storing = self._write(remember)
         return await self._wait(self._storing)
 
     async def _wait(self, work: Future[Entry]) -> Entry:
@@ -147,7 +153,7 @@ class Ticket:
             return None
         self.database.leases.drop(self)
         job = partial(self._finish, outcome=outcome)
-        write = self._write(job)
+        write = self._write(job, caller_waits=outcome in ("succeeded", "failed", "allowed"))
         write.add_done_callback(partial(self._retry_if_lost, job))
         return write
 
@@ -178,8 +184,9 @@ class Ticket:
             )
             self.database.leases.keep(self, job, once=True)
 
-    def _write(self, job: Job[Any]) -> Future[Any]:
-        return self.database.write_soon(self._lane, job)
+    def _write(self, job: Job[Any], *, caller_waits: bool = True) -> Future[Any]:
+        here = caller_waits and may_block(self.question.waiter, self.question.deadline)
+        return self.database.write_soon(self._lane, job, may_block=here)
 
     def _terms(self, entry: Entry) -> Terms:
         question = self.question

@@ -22,7 +22,10 @@ class Missing(Exception):
 
 
 class Server:
-    def __init__(self):
+    """Without `durable` it skips fsync, which only a loss of power would show."""
+
+    def __init__(self, durable):
+        self._fsync = "on" if durable else "off"
         if not (find_spec("psycopg") and find_spec("psycopg_pool")):
             raise Missing("the postgres extra is not installed")
         found = shutil.which("initdb") or max(
@@ -44,7 +47,7 @@ class Server:
         self.start()
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self.port} -k '' -c max_connections=200"
+        options = f"-h 127.0.0.1 -p {self.port} -k '' -c max_connections=200 -c fsync={self._fsync}"
         self._run("pg_ctl", "start", "-w", "-o", options, "-l", f"{self._folder}/log")
 
     def stop(self):
@@ -80,8 +83,8 @@ class Server:
 
 
 @functools.cache
-def shared_server():
-    server = Server()
+def shared_server(durable=False):
+    server = Server(durable)
     atexit.register(server.remove)
     return server
 

@@ -46,7 +46,7 @@ def test_a_tool_that_raises_is_shown_as_failed_without_its_message(queue, tools)
 
 def test_a_timeout_withdraws_the_request(queue, tools):
     queue.pending()
-    denied = tools.refusal(tools.make(confirmer=queue, timeout=0.5), 5)
+    denied = tools.refusal(tools.make(confirmer=queue, timeout=1), 5)
     assert denied.outcome == "timeout"
     eventually(lambda: queue.get(denied.request.id).state == "withdrawn")
     assert not queue.decide(denied.request.id, True)
@@ -177,7 +177,7 @@ def test_a_later_stages_edit_is_put_to_the_queue_again(queue, tools):
 
 def test_a_stage_that_timed_out_is_withdrawn_and_the_next_decides(queue, tools):
     queue.pending()
-    tool = tools.make(confirmer=Escalate(DenyOnTimeout(queue, 0.5), lambda request: True))
+    tool = tools.make(confirmer=Escalate(DenyOnTimeout(queue, 1), lambda request: True))
     assert tool(5) == (5, "acme")
     eventually(lambda: queue.list("withdrawn"))
 
@@ -206,6 +206,7 @@ def test_check_and_plans_wait_for_the_queue(queue, tools):
     assert queue.get(id).state == "succeeded"
 
 
+@pytest.mark.parametrize("tools", ["async"], indirect=True)
 def test_hundreds_of_async_waiters_share_a_few_threads(queue, tools):
     @tools.guard.requires_confirmation(confirmer=queue)
     async def echo(number):

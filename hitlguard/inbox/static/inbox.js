@@ -18,7 +18,10 @@ function announce(text, href) {
   if (news.dataset.text === text) return;
   news.dataset.text = text;
   news.replaceChildren(text);
-  if (href) news.append(Object.assign(document.createElement("a"), { href, text: "Reload" }));
+  if (!href) return;
+  // Through the form where there is one, so that what was typed comes back.
+  const keeper = $("#reload")?.content.cloneNode(true);
+  news.append(keeper ?? Object.assign(document.createElement("a"), { href, text: "Reload" }));
 }
 
 const deadlines = new WeakMap();

@@ -26,8 +26,9 @@ _EXIT_SECONDS = 5
 
 
 class Database:
-    """`read` and `write` block. Their `_soon` forms never do, and use a fixed number of threads.
+    """`read` and `write` block. Their `_soon` forms use a fixed number of threads instead.
 
+    With `may_block`, those skip the thread when they can, which costs more than SQLite's own work.
     A job may be run twice, so it must change nothing outside the database.
     """
 
@@ -53,17 +54,25 @@ class Database:
             self.watcher.ring(tx.announced)
         return result
 
-    def read_soon(self, key: str, job: Job[T]) -> Future[T]:
-        return self._readers[hash(key) % len(self._readers)].put(job)
+    def read_soon(self, key: str, job: Job[T], *, may_block: bool = False) -> Future[T]:
+        return self._start(
+            self._readers, key, job, may_block and self._driver.is_prompt(write=False)
+        )
 
-    def write_soon(self, key: str, job: Job[T]) -> Future[T]:
+    def write_soon(self, key: str, job: Job[T], *, may_block: bool = False) -> Future[T]:
         """Jobs with the same key are written in order."""
-        return self._writers[hash(key) % len(self._writers)].put(job)
+        return self._start(
+            self._writers, key, job, may_block and self._driver.is_prompt(write=True)
+        )
 
     def close(self) -> None:
         self.watcher.sweep(all=True)
         lanes.drain(_EXIT_SECONDS)
         self._driver.close()
+
+    def _start(self, choice: list[Lane[Job[Any]]], key: str, job: Job[T], here: bool) -> Future[T]:
+        lane = choice[hash(key) % len(choice)]
+        return lane.do_here(job) if here and lane.last is None else lane.put(job)
 
     def _read_one(self, jobs: list[Job[Any]]) -> list[Any]:
         return [self.read(job) for job in jobs]

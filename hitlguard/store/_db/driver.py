@@ -16,6 +16,8 @@ Changes = Generator[Sequence[str] | None, None, None]
 
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _MAX_LABEL = 200
+_compact = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_canonical = json.JSONEncoder(sort_keys=True).encode
 
 
 class StoreError(OSError):
@@ -78,6 +80,10 @@ class Driver(ABC):
     def begin(self, *, write: bool) -> AbstractContextManager[Tx]:
         """With `write`, one durable transaction. Without, each statement stands alone."""
 
+    def is_prompt(self, *, write: bool) -> bool:
+        """Whether a job begun now would end, well or badly, within about `PATIENCE` seconds."""
+        return False
+
     @abstractmethod
     def listen(self, wanted: Callable[[], bool]) -> Changes:
         """Yield announced ids while `wanted()`. `None` says that any id may have been missed."""
@@ -88,11 +94,11 @@ class Driver(ABC):
 
 def pack(value: object) -> str:
     """JSON in plain ASCII, which survives NUL, lone surrogates and any server encoding."""
-    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+    return _compact(value)
 
 
 def key_of(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(_canonical(parts).encode()).hexdigest()
 
 
 def label(text: str | None) -> str | None:

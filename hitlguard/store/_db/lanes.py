@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
 from ..._core.clock import steady
+from .driver import StoreError
 
 T = TypeVar("T")
 
@@ -34,14 +35,25 @@ class Lane(Generic[T]):
         self.last: Future[Any] | None = None
 
     def put(self, item: T) -> Future[Any]:
-        """Never blocks. An item whose future is cancelled in time is skipped."""
+        """Never blocks or raises. An item whose future is cancelled in time is skipped."""
         future: Future[Any] = Future()
         with self._lock:
             if not self._serving:
-                threading.Thread(target=self._serve, name="hitlguard-store", daemon=True).start()
+                thread = threading.Thread(target=self._serve, name="hitlguard-store", daemon=True)
+                try:
+                    thread.start()
+                except RuntimeError as error:  # Raised here, it could hide a tool's result.
+                    future.set_exception(StoreError(f"the store has no thread: {error}"))
+                    return future
                 self._serving = True
             self._items.put((item, future))
             self.last = future
+        return future
+
+    def do_here(self, item: T) -> Future[Any]:
+        """Do an item in the caller's thread, with no regard to those that wait."""
+        future: Future[Any] = Future()
+        self._do([(item, future)])
         return future
 
     def _serve(self) -> None:

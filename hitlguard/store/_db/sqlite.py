@@ -85,6 +85,10 @@ class SQLite(Driver):
                 slot.disconnect()
                 raise StoreError(f"{self.name}: {error}") from error
 
+    def is_prompt(self, *, write: bool) -> bool:
+        slot = self._writer if write else self._reader
+        return slot.connection is not None and not slot.lock.locked()
+
     def listen(self, wanted: Callable[[], bool]) -> Changes:
         ((last,),) = self._look("SELECT coalesce(max(seq), 0) FROM hitlguard_changes")
         yield None
