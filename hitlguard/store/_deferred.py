@@ -1,6 +1,5 @@
 """A confirmer that stores the request and lets the agent go on."""
 
-import json
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -92,6 +91,11 @@ class Deferred(Confirmer):
                 self._follow(ticket.entry, call)
             raise
 
+    def stop_following(self) -> None:
+        for follower in list(self._followers.values()):
+            follower.stop()
+        self._followers.clear()
+
     def _follow(self, entry: Entry, call: Passage) -> None:
         key = self._database.watcher, entry.id, call.history
         if key not in self._followers:
@@ -121,14 +125,17 @@ class Deferred(Confirmer):
         request, recipe = question.request, dict[str, Any]()
         scope = _moves.scope_of(request.session_id, request.user, None)
         if call.tool.function is not None:
-            recipe["origin"] = _tools.pin(call.tool, self.location)
+            recipe.update(_tools.pin(call.tool, self.location))
             recipe["steps"] = _recipes.steps_for(call)
         elif scope is None:
             raise _recipes.cannot_defer(
                 "it has no function to run later",
                 "make it inside a session, where the same call gets the answer",
             )
-        key = key_of(scope or request.id, request.tool, request.server, request.arguments)
+        key = request.id
+        if scope:
+            values = _recipes.likeness_of(call), request.labels, recipe.get("steps")
+            key = key_of(scope, request.tool, request.server, values)
         if secrets := _recipes.secrets_of(call):
             if self._salt is None:
                 self._salt = await fetch(self._database, question.waiter, call.id, _salt)
@@ -153,8 +160,8 @@ def resume(ticket: Ticket, entry: Entry) -> None:
     question, call = ticket.question, ticket.question.passage
     assert call is not None
     ticket.entry, ticket.outlives_call = entry, True
-    asker = json.loads(entry.row.recipe or "{}").get("span")
-    if asker and call.span and entry.id != call.id:
+    asker = call.span and entry.id != call.id and entry.recipe.get("span")
+    if asker and call.span:
         trace_id, span_id, flags = asker
         call.span.add_link(
             SpanContext(int(trace_id, 16), int(span_id, 16), True, TraceFlags(flags))

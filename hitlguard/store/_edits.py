@@ -93,6 +93,8 @@ class _Check:
             found = [self.first(value, option, path) for option in options]
             if all(found):
                 yield ", or ".join(map(str, dict.fromkeys(found)))[:500]
+        if schema.get("format") == "password" and value is not None:
+            raise _secret(path)
         yield from (f"{path} must {need}" for need in _unmet(value, schema))
         if isinstance(value, list):
             leading = schema.get("prefixItems", ())
@@ -102,7 +104,17 @@ class _Check:
         elif isinstance(value, dict):
             known, other = schema.get("properties", {}), schema.get("additionalProperties", True)
             for key, item in value.items():
+                if key in known and marks_credential(key) and _is_masked(key, item):
+                    raise _secret(f"{path}.{key[:100]}")
                 yield from self._problems(item, known.get(key, other), f"{path}.{key[:100]}")
+
+
+def _is_masked(name: str, value: Any) -> bool:
+    return bool(View({name: value}, Treatments()).inexact)
+
+
+def _secret(path: str) -> ValueError:
+    return ValueError(f"{path} cannot be stored: it is a secret")
 
 
 def _unmet(value: Any, schema: Mapping[str, Any]) -> Iterator[str]:

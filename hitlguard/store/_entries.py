@@ -14,7 +14,7 @@ from .._core.text import visible
 from ._db.driver import StoreError, Tx, pack, to_moment
 from ._db.leases import has_died
 from ._states import STARTED, UNRUN, State
-from ._votes import Terms, Vote
+from ._votes import Terms, Vote, edited
 
 STOPPED = "a reviewer stopped its session"
 
@@ -78,25 +78,30 @@ class Entry:
     @cached_property
     def original(self) -> Request:
         """The request before any reviewer's edit."""
-        terms = self.terms
-        current = {
-            "expires_at": to_moment(self.row.expires_at),
-            "approvals": terms.approvals,
-            "approvers": terms.listed,
-        }
         try:
+            current = {
+                # The row's own, or a reviewer could read this request and answer another.
+                "id": self.id,
+                "expires_at": to_moment(self.row.expires_at),
+                "approvals": self.terms.approvals,
+                "approvers": self.terms.listed,
+            }
             return Request.model_validate({**json.loads(self.row.request), **current})
+        except (ValueError, TypeError, OverflowError) as error:
+            raise self._damage() from error
+
+    @cached_property
+    def recipe(self) -> dict[str, Any]:
+        """What it takes to make a deferred call again."""
+        try:
+            return {**json.loads(self.row.recipe or "{}")}
         except (ValueError, TypeError) as error:
-            raise StoreError(f"request {visible(self.id)} is damaged") from error
+            raise self._damage() from error
 
     @cached_property
     def request(self) -> Request:
         """What an approval would run now: the request with the edits so far."""
-        if not self.changes:
-            return self.original
-        arguments = {**self.original.arguments, **self.changes}
-        impact = self.original.impact and "unknown: it was not worked out again after the edit"
-        return self.original.model_copy(update={"arguments": arguments, "impact": impact})
+        return edited(self.original, self.changes)
 
     @cached_property
     def terms(self) -> Terms:
@@ -174,6 +179,9 @@ class Entry:
 
     def __repr__(self) -> str:
         return f"<Entry {visible(to_json(self.id))} {self.state}>"
+
+    def _damage(self) -> StoreError:
+        return StoreError(f"request {visible(self.id)} is damaged")
 
     @cached_property
     def _tally(self) -> Tally:

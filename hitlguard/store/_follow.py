@@ -4,7 +4,7 @@ Otherwise an agent that never repeats a rejected 5,000 could send six calls of 9
 """
 
 import threading
-from contextlib import suppress
+from concurrent.futures import Future
 from weakref import ref
 
 from .._core.bind.secrets import scrub
@@ -30,6 +30,9 @@ class Follower(Lookout):
         self._owner, self._deadline = ref(owner), Deadline(entry.seconds_left)
         self._lock = threading.Lock()
         self._secrets = call.view.secrets
+        # A retry should hear the answer itself, unless an earlier stage could overturn it first.
+        hears = (call.imposed or call.settings.confirmer).defers
+        self._call = _NO_CALL if hears else call.signature
         self._sessions = [
             (s.settings.ledger, s.history, s.settings.labels, s.tool.name, trail.brief_of(s))
             for s in (call, *call.steps)
@@ -38,15 +41,28 @@ class Follower(Lookout):
 
     def start(self) -> None:
         self._database.watcher.add(self._id, self)
-        self._database.read_soon(self._id, self._look)
+        self._database.read_soon(self._id, self._look).add_done_callback(self._retry_if_lost)
+
+    def stop(self) -> None:
+        self._database.watcher.remove(self._id, self)
 
     def is_over(self) -> bool:
         return self._owner() is None or self._deadline.passed()
 
     def set(self) -> None:
         # In the thread that rings, so that the session knows before `decide` returns.
-        with suppress(StoreError):  # The watcher rings again when it has reconnected.
+        try:
             self._database.read(self._look)
+        except StoreError:
+            self._look_later()
+
+    def _retry_if_lost(self, reading: Future[None]) -> None:
+        if reading.exception():
+            self._look_later()
+
+    def _look_later(self) -> None:
+        # The watcher will not ring again, unless its own connection failed too.
+        self._database.leases.keep(self, self._look, once=True)
 
     def _look(self, tx: Tx) -> None:
         entry = find(tx, self._id, self._round)
@@ -58,7 +74,7 @@ class Follower(Lookout):
             if entry and not self.is_set:
                 self.is_set = True
                 self._apply(entry)
-        self._database.watcher.remove(self._id, self)
+        self.stop()
 
     def _apply(self, entry: Entry) -> None:
         no = entry.decision if entry.state == "rejected" else None
@@ -67,9 +83,8 @@ class Follower(Lookout):
                 by = ", ".join(no.names) or None
                 reason = no.reason and scrub(no.reason, self._secrets)
                 rejection = Rejection(tool=tool, arguments=brief, by=by, reason=reason)
-                # Not under the call's own signature: its retry should hear the answer itself.
                 with ledger.lock:
-                    ledger.reject(history, _NO_CALL, labels, rejection, no.stop)
-                    del history.rejected[_NO_CALL]
+                    ledger.reject(history, self._call, labels, rejection, no.stop)
+                    history.rejected.pop(_NO_CALL, None)
             elif entry.note == STOPPED:
                 history.stopped = True

@@ -3,7 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-from .._core.bind.views import MAX_BYTES, MAX_DEPTH
+from .._core.bind.views import MAX_BYTES, Treatments, View
 from .._core.errors import Refusal
 from .._core.records import Request
 from ._db import leases
@@ -53,16 +53,10 @@ def check_foreign(request: Request) -> None:
     """Refuse a request that no guard would have made."""
     if request.approvals < 1:
         raise ValueError("a request needs at least 1 approval")
-    level: list[Any] = [request.arguments, request.schemas]
-    for _ in range(MAX_DEPTH + 2):
-        level = [
-            item
-            for value in level
-            for item in (value.values() if isinstance(value, dict) else value)
-            if isinstance(item, dict | list)
-        ]
-    if level:
-        raise ValueError(f"the request is nested more than {MAX_DEPTH} levels deep")
+    earlier = (rejection.arguments for rejection in request.denied_before)
+    for values in (request.arguments, request.schemas, *earlier):
+        if flaw := View(values, Treatments(dict.fromkeys(values, "shown"))).flaw:
+            raise ValueError(flaw[1])
 
 
 def scope_of(session: str | None, user: str | None, owner: str | None) -> str | None:
@@ -96,6 +90,8 @@ def ask(tx: Tx, draft: Draft, seconds: float) -> Entry:
     """Store a request. If its id was asked before, that asking gives way to this one."""
     request = draft.request
     scope = scope_of(request.session_id, request.user, draft.owner)
+    if scope:
+        tx.lock(scope)  # A stop that is being written would miss this row, and this row the stop.
     stopped = is_stopped(tx, scope)
     if earlier := find(tx, request.id, lock=True):
         end(tx, earlier, "withdrawn", "it was asked again")
@@ -173,7 +169,7 @@ def claim(tx: Tx, seen: Entry, terms: Terms, runner: str | None) -> Entry:
     entry = lock(tx, seen)
     if entry.state != "approved" or entry.row.votes != seen.row.votes:
         raise entry.refusal()
-    # A request that was stored while the stop was being written escaped its withdrawal.
+    # A stop leaves expired requests alone, and a clock that is set back revives them.
     if is_stopped(tx, entry.row.scope):
         raise Refusal("stopped")
     return update(

@@ -46,7 +46,8 @@ class ApprovalQueue(Confirmer):
         return await _waiting.ask(self.database, self.ttl, question)
 
     def close(self) -> None:
-        """Let go of the connections. A later use opens new ones."""
+        """Stop watching deferred requests, and disconnect. A later use connects again."""
+        self.deferred.stop_following()
         self.database.close()
 
     # For reviewers.

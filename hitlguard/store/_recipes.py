@@ -18,7 +18,7 @@ from pydantic import BaseModel
 
 from .._core.bind.frameworks import is_context
 from .._core.bind.secrets import MASK
-from .._core.bind.shapes import field_names, fields_of, shape_of
+from .._core.bind.shapes import field_names, fields_of, label_of, shape_of
 from .._core.bind.views import View, to_json
 from .._core.errors import Refusal
 from .._core.passage import Passage
@@ -87,6 +87,8 @@ def rebuild(
                 values[name] = _read(tool, name, step, request.arguments[name])
             except Exception:
                 raise Refusal("changed", f"{name} no longer fits its annotation") from None
+            if request.labels.get(name) != label_of(values[name]) and step["how"] == "typed":
+                raise Refusal("changed", f"{name} is no longer of the type that was approved")
         elif name in defaults and step.get("optional", True):
             values[name] = defaults[name]
         else:
@@ -103,13 +105,23 @@ def needed_again(steps: Mapping[str, Step]) -> set[str]:
 
 def secrets_of(call: Passage) -> str | None:
     """A fingerprint of the values that the request shows a mask for. Never store it."""
-    parts = []
-    for each in (call, *call.steps):
-        view = each.view
-        masked = [name for name in view.inexact if MASK in to_json(view.arguments.get(name))]
-        if values := {name: each.values[name] for name in sorted(masked) if name in each.values}:
-            parts.append(View(values, each.tool.treatments).fingerprint())
+    parts = [_fingerprint(each, names) for each in (call, *call.steps) if (names := _masked(each))]
     return " ".join(parts) or None
+
+
+def likeness_of(call: Passage) -> list[str]:
+    """Fingerprints of the other values. Unlike their JSON, they tell one class from another."""
+    return [_fingerprint(each, each.values.keys() - _masked(each)) for each in (call, *call.steps)]
+
+
+def _masked(call: Passage) -> set[str]:
+    shown = call.view.arguments
+    return {n for n in call.view.inexact if n in call.values and MASK in to_json(shown.get(n))}
+
+
+def _fingerprint(call: Passage, names: set[str]) -> str:
+    values = {name: call.values[name] for name in sorted(names)}
+    return View(values, call.tool.treatments).fingerprint()
 
 
 def slow_hash(fingerprint: str, salt: str) -> str:

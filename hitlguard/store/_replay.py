@@ -1,6 +1,6 @@
 """Runs a deferred call later, through the same gate as any other."""
 
-import json
+import asyncio
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from .._core.records import Decision, Request
 from . import _moves, _recipes, _tools
 from ._db.database import Database
 from ._db.driver import StoreError, Tx, label
+from ._db.watcher import log
 from ._deferred import answer_now, off_loop, resume
 from ._entries import Entry, find
 from ._tickets import Ticket, fetch
@@ -52,44 +53,64 @@ class _Stored(Confirmer):
 
 async def execute(database: Database, id: str, again: Mapping[str, Any], waiter: Waiter) -> Any:
     try:
-        entry = await _load(database, id, waiter)
+        call = await _prepare(database, await _load(database, id, waiter), again, waiter)
     except Refusal as refusal:
         raise Denied(refusal.outcome, refusal.reason) from refusal.__cause__
-    return await _run(await _prepare(database, entry, again, waiter), waiter)
+    except StoreError as damage:
+        raise Denied("error", str(damage)) from damage
+    return await _run(call, waiter)
 
 
 async def run_ready(database: Database, again: Mapping[str, Any], waiter: Waiter) -> list[Run]:
     runs: list[Run] = []
     tools = {label(name) for name in _tools.names()}
-    ready = [
-        id for id, tool in await waiter.result(database.read_soon("", _ready)) if tool in tools
-    ]
-    alone = True
-    while ready:
-        try:
+    try:
+        found = await fetch(database, waiter, "", _ready)
+        ready, alone = [id for id, tool in found if tool in tools], True
+        while ready:
             entry = await _load(database, ready.pop(), waiter)
-        except Refusal as refusal:
-            if runs:  # The caller must hear of what has run. The rest is there next time.
-                break
-            raise StoreError(refusal.reason) from refusal
-        steps = _recipe(entry).get("steps")
-        if entry.state != "approved" or steps is None:
-            continue
-        wanted = {name: again[name] for name in _recipes.needed_again(steps) & again.keys()}
-        call = None
-        try:
-            call = await _prepare(database, entry, wanted, waiter)
-            runs.append(Run(entry.request, await _run(call, waiter)))
-        except Exception as error:
-            # A `Denied` from a tool that the body called is this run's failure, not a lost race.
-            own = isinstance(error, Denied) and call and error.request is call.request
-            if not (own and isinstance(error, Denied) and error.outcome in ("used", "pending")):
-                runs.append(Run(entry.request, error=error))
-            elif alone and error.outcome == "used":
+            if not _can_run_here(database, entry):
+                continue
+            if run := await _attempt(database, entry, again, waiter):
+                runs.append(run)
+            elif alone:
                 # Workers that kept to one order would go on racing for the same request.
                 alone = False
                 random.Random().shuffle(ready)
+    except Refusal as refusal:
+        if not runs:  # Otherwise the caller must hear of what has run. The rest can wait.
+            raise StoreError(refusal.reason) from refusal
     return runs
+
+
+def _can_run_here(database: Database, entry: Entry) -> bool:
+    try:
+        request, recipe = entry.request, entry.recipe
+    except StoreError as damage:
+        log.error("hitlguard: %s, so it is not run", damage)
+        return False
+    return (
+        entry.state == "approved"
+        and "steps" in recipe
+        and bool(_tools.candidates(request.tool, request.server, database.location, recipe))
+    )
+
+
+async def _attempt(
+    database: Database, entry: Entry, again: Mapping[str, Any], waiter: Waiter
+) -> Run | None:
+    """None if another worker took the request, or it went back to the reviewers."""
+    call = None
+    try:
+        needed = _recipes.needed_again(entry.recipe["steps"]) & again.keys()
+        call = await _prepare(database, entry, {name: again[name] for name in needed}, waiter)
+        return Run(entry.request, await _run(call, waiter))
+    except Denied as denied:
+        # One from a tool that the body called is this run's failure, not a lost race.
+        is_lost = call and denied.request is call.request and denied.outcome in ("used", "pending")
+        return None if is_lost else Run(entry.request, error=denied)
+    except Exception as error:
+        return Run(entry.request, error=error)
 
 
 def _ready(tx: Tx) -> list[tuple[Any, ...]]:
@@ -137,13 +158,15 @@ def denial(refusal: Refusal, request: Request) -> Denied:
 async def _rebuild(
     database: Database, entry: Entry, again: Mapping[str, Any], waiter: Waiter
 ) -> Passage:
-    request, recipe = entry.original, _recipe(entry)
+    request, recipe = entry.original, entry.recipe
     if "steps" not in recipe:
         raise Refusal("error", "only the call that made this request can use its approval")
-    tool = _tools.find_tool(request.tool, request.server, database.location, recipe["origin"])
-    if tool is None:
-        name = recipe["origin"] or request.tool
-        raise Refusal("error", f"{name} is not decorated in this process; import it first")
+    tool = _tools.find_tool(request.tool, request.server, database.location, recipe)
+    # With `python -OO`, either process may have no docstrings.
+    if tool.description and request.description not in (None, tool.description):
+        raise Refusal("changed", "the tool's description is not the one that was approved")
+    if tool.is_async and waiter is BLOCKING and _is_on_a_loop():
+        raise Refusal("error", "in async code, use aexecute_if_approved or arun_approved")
     call = Passage(tool, _recipes.rebuild(tool, request, recipe["steps"], again))
     secrets = _recipes.secrets_of(call)
     if secrets or "secrets" in recipe:
@@ -158,6 +181,9 @@ async def _rebuild(
     return call
 
 
-def _recipe(entry: Entry) -> dict[str, Any]:
-    recipe: dict[str, Any] = json.loads(entry.row.recipe or "{}")
-    return recipe
+def _is_on_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

@@ -149,7 +149,10 @@ def _journalled(database: Database, since: int) -> Iterator[_Call]:
         "SELECT at, writer, number, type, tool, event FROM hitlguard_journal j "
         "WHERE (at, writer, number) > (?, ?, ?) AND type IN ('approved', 'rejected', 'failed') "
         "AND NOT EXISTS (SELECT 1 FROM hitlguard_requests r "
-        "WHERE r.id = j.request_id AND r.votes <> '[]') ORDER BY at, writer, number"
+        "WHERE r.id = j.request_id AND r.votes <> '[]') "
+        # A plan's steps repeat its one approval, each as if given in an instant.
+        "AND (type = 'failed' OR NOT EXISTS (SELECT 1 FROM hitlguard_journal p "
+        "WHERE p.request_id = j.request_id AND p.type = 'planned')) ORDER BY at, writer, number"
     )
     for at, _, _, type, tool, text in _pages(database, sql, (since, "", 0)):
         event, answers = json.loads(text), []

@@ -2,27 +2,32 @@
 
 import gc
 import inspect
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from .._core.errors import Refusal
 from .._core.tool import Tool, decorated
 from ._recipes import cannot_defer
 
 
-def find_tool(name: str, server: str | None, location: str, origin: str | None) -> Tool | None:
-    """Raises a `Refusal` if the name is ambiguous."""
-    tools = _candidates(name, server, location, origin)
+def find_tool(name: str, server: str | None, location: str, pins: Mapping[str, Any]) -> Tool:
+    """Raises a `Refusal` unless exactly one tool fits."""
+    tools = candidates(name, server, location, pins)
     if len(tools) > 1:
         del tools
         gc.collect()  # A tool that has been replaced lingers until then.
-        tools = _candidates(name, server, location, origin)
+        tools = candidates(name, server, location, pins)
     if len(tools) > 1:
         raise Refusal("error", f"{len(tools)} tools are called {name}; give each its own name=")
-    return tools[0] if tools else None
+    if not tools:
+        full_name = pins.get("origin") or ".".join(filter(None, [pins.get("module"), name]))
+        raise Refusal("error", f"{full_name} is not decorated in this process; import it first")
+    return tools[0]
 
 
-def pin(tool: Tool, location: str) -> str | None:
-    """Check that the tool can be found again. If it has namesakes, return what tells it apart."""
+def pin(tool: Tool, location: str) -> dict[str, str | None]:
+    """Check that the tool can be found again, and return what tells it from its namesakes."""
     function = tool.function
     while isinstance(function, partial):
         function = function.func
@@ -32,18 +37,24 @@ def pin(tool: Tool, location: str) -> str | None:
             f"another process cannot know which {type(owner).__name__} it belongs to",
             "give this instance's tool its own name=",
         )
-    if find_tool(tool.name, tool.server, location, None) is not tool:
+    if find_tool(tool.name, tool.server, location, {}) is not tool:
         raise cannot_defer(f"another tool is also called {tool.name}", "give each its own name=")
     origins = {_origin(each) for each in _namesakes(tool.name, tool.server)}
-    return _origin(tool) if len(origins) > 1 else None
+    return {"origin": _origin(tool) if len(origins) > 1 else None, "module": _home(tool)}
 
 
 def _namesakes(name: str, server: str | None) -> list[Tool]:
     return [tool for tool in list(decorated.get(name, ())) if tool.server == server]
 
 
-def _candidates(name: str, server: str | None, location: str, origin: str | None) -> list[Tool]:
-    tools = [tool for tool in _namesakes(name, server) if origin in (None, _origin(tool))]
+def candidates(name: str, server: str | None, location: str, pins: Mapping[str, Any]) -> list[Tool]:
+    origin, module = pins.get("origin"), pins.get("module")
+    tools = [
+        tool
+        for tool in _namesakes(name, server)
+        if (origin is None or origin == _origin(tool))
+        and (module is None or _home(tool) in (None, module))
+    ]
     return [tool for tool in tools if _may_defer_to(tool, location)] or tools
 
 
@@ -57,8 +68,21 @@ def _may_defer_to(tool: Tool, location: str) -> bool:
 def _origin(tool: Tool) -> str:
     assert tool.binder is not None
     function = tool.binder.function
-    module = str(getattr(function, "__module__", "")).replace("__mp_main__", "__main__")
-    return f"{module}.{getattr(function, '__qualname__', type(function).__qualname__)}"
+    return f"{_module(tool)}.{getattr(function, '__qualname__', type(function).__qualname__)}"
+
+
+def _home(tool: Tool) -> str | None:
+    """The module that tells a tool from another service's of the same name, if one does.
+
+    A script has another name where it is imported, and `name=` lets a function move.
+    """
+    module = _module(tool)
+    return None if module == "__main__" or tool.options.get("name") else module
+
+
+def _module(tool: Tool) -> str:
+    assert tool.binder is not None
+    return str(getattr(tool.binder.function, "__module__", "")).replace("__mp_main__", "__main__")
 
 
 def names() -> list[str]:

@@ -1,7 +1,7 @@
 """Stored votes, and the terms under which any process can count them."""
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -55,10 +55,16 @@ class Terms(NamedTuple):
     def of(
         cls, request: Request, approvers: Approvers, needed: int, votes: Sequence[Vote] = ()
     ) -> Self:
-        names = {name for vote in votes for name in vote.decision.names}
-        barred = sorted(name for name in names if not may_answer(approvers, request, name))
+        barred = {
+            name
+            for vote in (votes if approvers is not None else ())
+            for name in vote.decision.names
+            # As edited too, or someone who may approve 10 could make it 10,000.
+            for changes in ([{}, vote.decision.arguments] if vote.decision.arguments else [{}])
+            if not may_answer(approvers, edited(request, changes), name)
+        }
         named = approvers is not None or request.approvers is not None
-        return cls(needed, request.approvals, request.approvers, named, barred)
+        return cls(needed, request.approvals, request.approvers, named, sorted(barred))
 
     def tally(self, request: Request, votes: Sequence[Vote]) -> Tally:
         def fresh() -> Tally:
@@ -76,3 +82,15 @@ class Terms(NamedTuple):
 
     def _allows(self, request: Request, name: str) -> bool:
         return name not in self.barred and (self.listed is None or name in self.listed)
+
+
+def edited(request: Request, changes: Mapping[str, Any]) -> Request:
+    """The request with other arguments, and without what was true only of the old ones."""
+    if not changes:
+        return request
+    update = {
+        "arguments": {**request.arguments, **changes},
+        "labels": {name: label for name, label in request.labels.items() if name not in changes},
+        "impact": request.impact and "unknown: it was not worked out again after the edit",
+    }
+    return request.model_copy(update=update)

@@ -43,8 +43,10 @@ async def ask(database: Database, ttl: float, question: Question) -> Decision:
             deadline = question.deadline if outlasts_call else Deadline(entry.seconds_left)
             while (decision := await ticket.answer()) is None:
                 news = await _next(database, entry, latch, question.waiter, deadline)
-                if news is None or (news.state == "expired" and outlasts_call):
-                    return await _give_up(ticket, outlasts_call, failures)
+                if news is None or news.state == "expired":
+                    # By the call's own clock: the database's may have jumped ahead.
+                    timed_out = outlasts_call and deadline.passed()
+                    return await _give_up(ticket, timed_out, failures)
                 ticket.entry = news
         if decision.approved and call is None:
             await ticket.take(question.waiter)

@@ -24,3 +24,9 @@ def journal(url):
     journal = Journal(url)
     yield journal
     journal.close()
+
+
+@pytest.fixture
+def local(tmp_path):
+    """For what does not depend on the database."""
+    return ApprovalQueue(tmp_path / "q.db")

@@ -11,7 +11,7 @@ import pexpect
 import pytest
 from freezegun import freeze_time
 
-from hitlguard import Decision, Policy
+from hitlguard import Decision, Policy, dry_run
 from hitlguard._cli import main
 from hitlguard.store import ApprovalQueue, Journal
 from tests.store.support import age, bare, defer, event, fill, sql, yes
@@ -197,3 +197,14 @@ def test_stats_counts_an_answer_in_both_queue_and_journal_once(url, queue, journ
     assert (stats.reviewers["ann"].approved, stats.clean) == (1, {"transfer": 1})
     assert 600 <= stats.tools["transfer"].median_seconds < 700
     assert not queue.stats(since=60).tools
+
+
+def test_stats_counts_a_plan_as_one_answer(queue, journal, tools):
+    tools.guard.configure(audit=[journal], confirmer=lambda request: yes())
+    tool = tools.make()
+    with dry_run() as plan:
+        for amount in range(12):
+            tool(amount)
+    plan.run()
+    stats = queue.stats()
+    assert (stats.reviewers["ann"].approved, stats.hasty, list(stats.tools)) == (1, (), ["plan"])

@@ -11,7 +11,7 @@ from freezegun import freeze_time
 
 from hitlguard import Decision, session
 from hitlguard.store import ApprovalQueue, Journal, StoreError
-from tests.store.support import asked, bare, defer, fill, sql, yes
+from tests.store.support import asked, bare, connect, defer, eventually, fill, sql, yes
 from tests.support import in_background
 
 HERE = Path(__file__).parent
@@ -173,6 +173,7 @@ def test_under_the_documented_grants_an_agent_cannot_approve(roles):
         "UPDATE hitlguard_requests SET expires_at = 0",
         copy.format("'approved', '[]'"),
         copy.format("'pending', votes"),
+        copy.format("'pending', '[]'").replace("'[]', round", "'[]', 0"),
         "DELETE FROM hitlguard_requests",
         "DELETE FROM hitlguard_stops",
         "DELETE FROM hitlguard_journal",
@@ -181,3 +182,22 @@ def test_under_the_documented_grants_an_agent_cannot_approve(roles):
         with pytest.raises(psycopg.errors.InsufficientPrivilege):
             sql(roles[0], statement)
     assert [request.id for request in reviewer.pending()] == ["open"]
+
+
+def test_a_row_cannot_pass_its_arguments_off_as_another_requests(url, queue):
+    queue.submit(bare(id="harmless"))
+    sql(url, "UPDATE hitlguard_requests SET request = replace(request, 'harmless', 'harmful')")
+    assert [request.id for request in queue.pending()] == ["harmless"]
+
+
+def test_a_request_stored_while_its_session_is_being_stopped_is_withdrawn(postgres_url):
+    queue, waiting = ApprovalQueue(postgres_url), "SELECT count(*) FROM pg_locks WHERE NOT granted"
+    first, second = (queue.submit(bare(session_id="s")).id for _ in range(2))
+    with connect(postgres_url) as other:
+        other.execute(f"BEGIN; SELECT 1 FROM hitlguard_requests WHERE id = '{second}' FOR UPDATE")
+        stop = in_background(queue.decide, first, Decision.deny(stop=True))
+        eventually(lambda: sql(postgres_url, waiting) == [(1,)])
+        late = in_background(queue.submit, bare(session_id="s"))
+        eventually(lambda: late.done() or sql(postgres_url, waiting) == [(2,)])
+    assert stop.result() and queue.get(late.result().id).state == "withdrawn"
+    queue.close()

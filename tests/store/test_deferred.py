@@ -1,22 +1,15 @@
 """A call that is stored, and run once it is approved."""
 
 import asyncio
-import dataclasses
-import datetime as dt
-import functools
-import gc
-import io
-from decimal import Decimal
-from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import pytest
-from pydantic import BaseModel, SecretStr
+from pydantic import SecretStr
 
-from hitlguard import Decision, Denied, Guard, Limits, dry_run, session
+from hitlguard import Decision, Limits, dry_run, session
 from hitlguard.confirmers import Escalate
-from hitlguard.store import ApprovalQueue
-from tests.store.support import age, defer, sql, yes
+from hitlguard.store import ApprovalQueue, Journal, StoreError
+from hitlguard.store._db import leases
+from tests.store.support import age, defer, eventually, sql, yes
 from tests.support import in_background
 
 
@@ -25,12 +18,6 @@ def execute(queue, tools):
     if tools.kind == "sync":
         return queue.execute_if_approved
     return lambda *args, **kwargs: asyncio.run(queue.aexecute_if_approved(*args, **kwargs))
-
-
-@pytest.fixture
-def local(tmp_path):
-    """For what does not depend on the database."""
-    return ApprovalQueue(tmp_path / "q.db")
 
 
 def test_a_deferred_call_runs_once_after_its_approval(queue, tools, execute):
@@ -189,115 +176,6 @@ def test_run_approved_runs_what_is_ready_and_reports_each(queue, tools):
     assert queue.run_approved() == []
 
 
-def test_an_edit_is_given_its_annotated_type(local, tools):
-    def pay(amount: Decimal):
-        return amount
-
-    tool = tools.make(pay, confirmer=local.deferred, editable=True)
-    assert local.decide(id := defer(tools, tool, Decimal(9)), yes(amount=Decimal("1.50")))
-    assert repr(local.execute_if_approved(id)) == "Decimal('1.50')"
-
-
-class Patch(BaseModel):
-    name: str | None = None
-    tags: set[int] = set()
-
-
-@dataclasses.dataclass
-class Point:
-    x: float
-    when: dt.datetime
-
-
-def test_values_are_rebuilt_exactly(local, tools):
-    def save(patch: Patch, at: list[Point], path: Path, blob, rate: float, /, *rest, **more):
-        return patch.model_dump(exclude_unset=True), at, path, blob, rate, rest, more
-
-    tool = tools.make(save, confirmer=local.deferred)
-    at = [Point(1.5, dt.datetime(2030, 1, 2, tzinfo=dt.UTC))]
-    given = at, Path("/a"), b"\0\xff", 5, (1, "é\0"), {"k": [None, 10**30]}
-    id = defer(tools, tool, Patch(tags={2, 1}), *given[:4], *given[4], **given[5])
-    local.decide(id, True)
-    result = local.execute_if_approved(id)
-    assert result == ({"tags": {1, 2}}, *given)
-    assert type(result[4]) is int
-
-
-def untyped(value):
-    return value
-
-
-def timed(value: dt.datetime):
-    return value
-
-
-@pytest.mark.parametrize(
-    ("function", "value"),
-    [
-        (untyped, io.StringIO()),
-        (untyped, iter([1])),
-        (untyped, (1, 2)),
-        (untyped, {1: "a"}),
-        (untyped, Decimal(1)),
-        (untyped, float("nan")),
-        (timed, dt.datetime(2030, 1, 1, tzinfo=ZoneInfo("Europe/Berlin"))),
-    ],
-)
-def test_a_value_that_could_not_be_rebuilt_is_refused_at_once(local, tools, function, value):
-    denied = tools.refusal(tools.make(function, confirmer=local.deferred), value)
-    assert denied.outcome == "error"
-    assert "annotate its type" in denied.reason
-    assert local.list() == []
-
-
-def test_a_method_can_be_deferred_only_bound_and_named(local):
-    guard, ran = Guard(confirmer=local.deferred), []
-
-    class Client:
-        def post(self, text):
-            ran.append(text)
-
-        send = guard.requires_confirmation(post, name="unbound_post")
-
-    with pytest.raises(Denied, match="guard the bound method"):
-        Client().send("a")
-    with pytest.raises(Denied, match="its own name="):
-        guard.requires_confirmation(Client().post)("b")
-    named = guard.requires_confirmation(Client().post, name="post_to_sales")
-    with pytest.raises(Denied) as pending:
-        named("c")
-    local.decide(pending.value.request.id, True)
-    local.run_approved()
-    assert ran == ["c"]
-
-
-def test_a_partial_keeps_its_hidden_value_and_a_generator_gives_a_list(local, tools):
-    def rows(db, count: int):
-        yield from [db] * count
-
-    db = object()
-    tool = tools.guard.requires_confirmation(
-        functools.partial(rows, db), hide=["db"], confirmer=local.deferred
-    )
-    local.decide(id := defer(tools, list, tool(2)), True)
-    assert local.execute_if_approved(id) == [db, db]
-
-
-def test_an_ambiguous_name_is_refused(local, tools):
-    twins = [tools.make(each, name="twin", confirmer=local.deferred) for each in (untyped, timed)]
-    assert "give each its own name=" in tools.refusal(twins[0], 1).reason
-
-
-def test_a_namesake_never_runs_in_place_of_the_tool(local, tools):
-    namesake = tools.make(timed, name="namesake")
-    tool = tools.make(untyped, name="namesake", confirmer=local.deferred)
-    local.decide(id := defer(tools, tool, "2030-01-01"), True)
-    del tool
-    gc.collect()
-    assert "not decorated in this process" in str(tools.refusal(local.execute_if_approved, id))
-    assert namesake and local.get(id).state == "approved"
-
-
 def test_check_and_plans_are_deferred_only_in_a_session(local, tools):
     tools.guard.configure(confirmer=local.deferred)
     assert "inside a session" in tools.refusal(tools.guard.check, "send", {"a": 1}).reason
@@ -315,3 +193,47 @@ def test_check_and_plans_are_deferred_only_in_a_session(local, tools):
 def test_a_callback_cannot_defer(local, tools):
     assert tools.refusal(tools.make(confirmer=lambda r: local.deferred(r)), 5).outcome == "error"
     assert local.list() == []
+
+
+def test_an_earlier_stage_cannot_overturn_a_deferred_no(local, tools):
+    answers = iter([None, True])
+    tool = tools.make(confirmer=Escalate(lambda request: next(answers), local.deferred))
+    with session("s"):
+        local.decide(defer(tools, tool, 5), Decision.deny("no"))
+        assert tools.refusal(tool, 5).outcome == "repeat"
+
+
+def test_closing_another_handle_does_not_keep_a_no_from_the_session(url, queue, tools):
+    tool = tools.make(confirmer=queue.deferred, rule=lambda amount: amount > 1000)
+    with session("s"):
+        id = defer(tools, tool, 5000)
+        Journal(url).close()
+        ApprovalQueue(url).close()
+        queue.decide(id, False)
+        assert tools.refusal(tool, 900).outcome == "pending"
+
+
+def test_a_no_that_could_not_be_read_at_first_still_reaches_the_session(local, tools, monkeypatch):
+    def broken(job):
+        raise StoreError("too many connections")
+
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 0.06)
+    tool = tools.make(confirmer=local.deferred, rule=lambda amount: amount > 1000)
+    with session("s"):
+        id = defer(tools, tool, 5000)
+        monkeypatch.setattr(local.database, "read", broken)
+        local.decide(id, Decision.deny(stop=True))
+        eventually(lambda: in_background(tool, 900).exception())
+        assert tools.refusal(tool, 900).outcome == "stopped"
+
+
+def test_an_edit_beyond_its_authors_standing_goes_back_to_the_reviewers(local, tools):
+    def within_limit(request, name):
+        return name == "boss" or request.arguments["amount"] <= 10
+
+    tool = tools.make(confirmer=local.deferred, editable=True, approvers=within_limit)
+    local.decide(id := defer(tools, tool, 5), yes("clerk", amount=10_000))
+    assert (local.run_approved(), tools.ran) == ([], [])
+    assert [request.arguments["amount"] for request in local.pending()] == [5]
+    local.decide(id, yes("boss", amount=20))
+    assert local.execute_if_approved(id) == (20, "acme")

@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 
 import pytest
 from freezegun import freeze_time
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, Field, SecretStr, TypeAdapter
 
 from hitlguard import Decision, Denied, Pending
 from hitlguard.store import ApprovalQueue, Conflict
-from tests.store.support import age, bare, sql, yes
+from tests.store.support import age, bare, defer, sql, yes
 from tests.support import in_background
 
 
@@ -137,10 +137,15 @@ def test_bad_input_is_named(tmp_path):
     queue, deep = ApprovalQueue(tmp_path / "q.db"), []
     for _ in range(150):
         deep = [deep]
+    cyclic = []
+    cyclic += [cyclic, cyclic]
     for fields, message in [
         ({"id": "a b"}, "id must be"),
         ({"approvals": 0}, "at least 1"),
         ({"arguments": {"a": deep}}, "nested"),
+        ({"arguments": {"a": cyclic}}, "cyclic"),
+        ({"schemas": {"a": cyclic}}, "cyclic"),
+        ({"arguments": {"a": [[["x"] * 1000] * 1000] * 1000}}, "16 MiB"),
         ({"arguments": {"a": float("nan")}}, "JSON"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -198,10 +203,28 @@ def test_a_broken_schema_accepts_no_edit(tmp_path, schema):
     assert queue.vote(id, yes(amount=1)).obstacle == "invalid_edit"
 
 
-def test_a_credential_cannot_be_edited_into_the_store(tmp_path):
-    queue = ApprovalQueue(tmp_path / "q.db")
-    id = queue.submit(bare(arguments={"password": None}, editable=("password",))).id
-    assert "it is a secret" in queue.vote(id, yes(password="hunter2")).why
+class Login(BaseModel):
+    user: str
+    password: str | None = None
+    api_keys: list[str] = []
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"password": "hunter2"},
+        {"pin": "hunter2"},
+        {"login": {"user": "ann", "password": "hunter2"}},
+        {"login": {"user": "ann", "api_keys": ["hunter2"]}},
+    ],
+)
+def test_a_credential_cannot_be_edited_into_the_store(local, tools, edit):
+    def connect(login: Login, password: str | None = None, pin: SecretStr | None = None): ...
+
+    tool = tools.make(connect, confirmer=local.deferred, editable=True)
+    id = defer(tools, tool, Login(user="eve"))
+    assert "it is a secret" in local.vote(id, yes(**edit)).why
+    assert local.decide(id, yes(login={"user": "ann", "password": None}))
 
 
 def test_a_key_is_used_once_and_old_keys_are_pruned(url, queue):
@@ -221,3 +244,11 @@ def test_on_postgres_the_servers_clock_decides(postgres_url):
     with freeze_time("2000-01-01"):
         assert queue.vote(second, True).why == "the request has expired"
     queue.close()
+
+
+def test_an_edit_drops_the_label_and_the_impact_of_the_old_value(local):
+    labels = {"mode": "Mode.PREVIEW", "size": "Size.SMALL"}
+    asked = bare(arguments={"mode": 1, "size": 1}, editable=("mode",), labels=labels, impact="None")
+    request = local.vote(local.submit(asked).id, yes(mode=2)).entry.request
+    assert request.labels == {"size": "Size.SMALL"}
+    assert request.impact.startswith("unknown")

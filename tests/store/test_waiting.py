@@ -237,3 +237,11 @@ def test_a_frozen_clock_can_run_the_ttl_out(tmp_path, tools):
         clock.tick(2)
         assert not queue.decide(id, True)
         assert call.result().outcome == "expired"
+
+
+def test_a_database_clock_that_jumps_ahead_is_an_expiry_and_not_silence(url, queue, tools):
+    call = in_background(tools.refusal, tools.make(confirmer=queue, on_timeout="approve"), 5)
+    asked(queue)
+    age(url, 600)
+    queue.database.watcher.ring(None)  # As when it reconnects.
+    assert call.result().outcome == "expired"

@@ -66,7 +66,6 @@ class Database:
         )
 
     def close(self) -> None:
-        self.watcher.sweep(all=True)
         lanes.drain(_EXIT_SECONDS)
         self._driver.close()
 

@@ -1,4 +1,4 @@
-"""Shows other processes that a run is alive, and keeps trying to record how it ended."""
+"""Shows other processes that a run is alive, and tries again what an outage made fail."""
 
 import os
 import socket

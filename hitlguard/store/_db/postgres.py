@@ -43,7 +43,7 @@ BEGIN
     IF has_column_privilege(TG_RELID, 'votes', 'UPDATE') THEN
         RETURN NEW;
     ELSIF TG_OP = 'INSERT' THEN
-        IF NEW.state = 'pending' AND NEW.votes = '[]' THEN RETURN NEW; END IF;
+        IF NEW.state = 'pending' AND NEW.votes = '[]' AND NEW.round >= 1 THEN RETURN NEW; END IF;
     ELSIF NEW.state = OLD.state OR OLD.state || ' ' || NEW.state IN ({_AGENT_MOVES}) THEN
         RETURN NEW;
     END IF;
@@ -76,6 +76,13 @@ class _Tx(Tx):
     def announce(self, id: str) -> None:
         super().announce(id)
         self.rows("SELECT pg_notify(?, ?)", _CHANNEL, id)
+
+
+class _Pool(ConnectionPool[Connection]):
+    def __del__(self) -> None:
+        # It stops its threads and then joins them, and the collector may be running on one.
+        with suppress(RuntimeError):
+            super().__del__()
 
 
 class Postgres(Driver):
@@ -214,7 +221,7 @@ def _configure(connection: Connection) -> None:
 # The locking relies on each statement seeing what was committed before it.
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _new_pool = partial(
-    ConnectionPool[Connection],
+    _Pool,
     min_size=1,
     max_size=_POOL_SIZE,
     num_workers=1,

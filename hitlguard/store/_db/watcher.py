@@ -57,12 +57,11 @@ class Watcher:
                 if not latches:
                     del self._latches[id]
 
-    def sweep(self, *, all: bool = False) -> None:
-        """Drop the lookouts that are over, or all of them."""
+    def _sweep(self) -> None:
         with self._lock:
             self._swept_at = steady()
             for lookout, id in list(self._lookouts.items()):
-                if all or lookout.is_over():
+                if lookout.is_over():
                     self.remove(id, lookout)
 
     def ring(self, ids: Iterable[str] | None) -> None:
@@ -75,7 +74,7 @@ class Watcher:
 
     def _is_wanted(self) -> bool:
         if self._lookouts and steady() - self._swept_at > _SWEEP_SECONDS:
-            self.sweep()
+            self._sweep()
         return bool(self._latches) or steady() - self._idle_since < _LINGER_SECONDS
 
     def _run(self) -> None:
