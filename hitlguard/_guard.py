@@ -4,18 +4,25 @@ import inspect
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from types import MethodType
 from typing import Any, ClassVar, ParamSpec, TypeVar, Unpack, overload
 from weakref import WeakSet
 
 from ._core import drivers
 from ._core.classify.ledger import Ledger, Limits
 from ._core.describe import Description, describe
-from ._core.options import GuardOptions, ToolOptions, check_guard_options, check_tool_options
+from ._core.options import (
+    GuardOptions,
+    ToolOptions,
+    check_guard_options,
+    check_tool_options,
+    combined,
+)
 from ._core.passage import Passage
 from ._core.settings import Setup, resolve
 from ._core.text import visible
 from ._core.tool import Tool, decorated
-from ._core.wrapper import refuse_misplaced, tools_by_wrapper, wrap
+from ._core.wrapper import refuse_misplaced, tool_beneath, tool_of, wrap
 from .confirmers import ConsoleConfirmer
 
 P = ParamSpec("P")
@@ -93,9 +100,14 @@ class Guard:
             }
         else:
             guarded = [self._protect(tool, checked) for tool in tools]
-        if self._setup.policy and (warnings := self.describe().warnings()):
-            more = [f"and {len(warnings) - 10} more"] if len(warnings) > 10 else []
-            self._setup.audience.alert("unmatched", visible("; ".join(warnings[:10] + more)))
+        setup = self._setup
+        # Once, since more tools can only match more entries.
+        if setup.policy and not setup.has_sought_typos:
+            setup.has_sought_typos = True
+            if warnings := self.describe().warnings():
+                more = [f"and {len(warnings) - 10} more"] if len(warnings) > 10 else []
+                text = "; ".join(warnings[:10] + more)
+                setup.audience.alert("unmatched", visible(f"among the tools so far, {text}"))
         return guarded
 
     def describe(self, names: Iterable[str] = ()) -> Description:
@@ -135,11 +147,11 @@ class Guard:
         await drivers.aleave(call)
         return call.values
 
-    def _wrap(self, function: Any, options: Mapping[str, Any], by_policy: bool = False) -> Any:
+    def _wrap(self, function: Any, options: Mapping[str, Any], **details: Any) -> Any:
         if isinstance(function, classmethod | staticmethod):
-            return type(function)(self._wrap(function.__func__, options, by_policy))
+            return type(function)(self._wrap(function.__func__, options, **details))
         refuse_misplaced(function)
-        tool = Tool(function, options, self, follows_default_tier=by_policy)
+        tool = Tool(function, options, self, beneath=tool_beneath(function), **details)
         with _lock:
             tool.settings = resolve(tool, self._setup)
             self._tools.add(tool)
@@ -147,12 +159,20 @@ class Guard:
         return wrap(tool)
 
     def _protect(self, function: Any, options: Mapping[str, Any]) -> Any:
-        plain = function.__func__ if inspect.ismethod(function) else function
-        known = tools_by_wrapper.get(plain) if inspect.isfunction(plain) else None
-        # The policy already applies to this guard's own tools, and a second gate would ask twice.
-        if known and known.guard is self and options.get("name", known.name) == known.name:
+        known = tool_of(function)
+        if known is None or known.guard is not self:
+            return self._wrap(function, options, follows_default_tier=True)
+        # A second gate would ask twice, so one gate takes both sets of options.
+        merged = combined(known.name, {**known.options, "name": known.name}, options)
+        if merged == {**known.options, "name": known.name}:
             return function
-        return self._wrap(function, options, by_policy=True)
+        guarded = self._wrap(
+            known.function,
+            merged,
+            follows_default_tier=known.follows_default_tier,
+            former_names=known.names,
+        )
+        return MethodType(guarded, function.__self__) if inspect.ismethod(function) else guarded
 
     def _begin_check(
         self, name: str, arguments: Mapping[str, Any], call_id: str | None, options: Any

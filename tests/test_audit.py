@@ -27,7 +27,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 name = "logs" if importlib.util.find_spec("opentelemetry.logs") else "_logs"
 api, sdk, export = (importlib.import_module(f"opentelemetry.{each}")
                     for each in (name, f"sdk.{name}", f"sdk.{name}.export"))
-spans, logs, reader = InMemorySpanExporter(), export.InMemoryLogRecordExporter(), InMemoryMetricReader()
+spans, logs = InMemorySpanExporter(), export.InMemoryLogRecordExporter()
+reader = InMemoryMetricReader()
 tracers, loggers = TracerProvider(sampling.SAMPLER), sdk.LoggerProvider()
 tracers.add_span_processor(SimpleSpanProcessor(spans))
 loggers.add_log_record_processor(export.SimpleLogRecordProcessor(logs))
@@ -161,3 +162,10 @@ def test_a_listener_or_a_summary_that_raises_never_hides_a_result(tools, caplog,
     assert tools.make(tier=tier, summary=lambda result: 1 / 0)(5) == (5, "acme")
     assert "ZeroDivisionError" in tools.events[-1].summary
     assert "hitlguard succeeded" in caplog.text
+
+
+def test_a_listener_that_only_returns_a_coroutine_has_recorded_nothing(tools):
+    async def store(event): ...
+
+    tools.guard.configure(audit=[lambda event: store(event)], confirmer=lambda request: True)
+    assert "could not be written" in tools.refusal(tools.make(), 5).reason

@@ -65,6 +65,8 @@ def test_a_mistake_raises_at_decoration_and_names_the_fix(options, words):
         (lambda: Guard(policy=Policy(rules=[Rule(lambda amount: True)])), "takes call"),
         (lambda: Guard().requires_confirmation(2), "by keyword"),
         (lambda: Guard().protect(transfer), "a list or a dict"),
+        (lambda: Guard().requires_confirmation(dict), "leave its methods unguarded"),
+        (lambda: Guard(on_deny=coroutine).requires_confirmation(transfer), "cannot be async"),
         (lambda: Guard().check("tool", '{"a": 1}'), "parse JSON first"),
         (lambda: Limits(prompts=0), "above 0"),
         (lambda: Total("amount", over=float("nan")), "finite"),

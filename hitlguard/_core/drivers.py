@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from inspect import isawaitable
+from types import CoroutineType
 from typing import Any
 
 from . import gate
@@ -55,8 +56,11 @@ def run(call: Passage, body: Body) -> Any:
     except BaseException as error:
         leave(call, None, error)
         raise
+    # A plain decorator over an `async def`: the tool has yet to run, so its record must wait.
+    if type(result) is CoroutineType:
+        return _arun_admitted(call, lambda *_, **__: result)
     leave(call, result)
-    return _after_edit(call, result) if call.changes else result
+    return complete(_after_edit(call, result, awaits=False)) if call.changes else result
 
 
 async def arun(call: Passage, body: Body) -> Any:
@@ -65,6 +69,10 @@ async def arun(call: Passage, body: Body) -> Any:
             await gate.admit(call, Suspending())
         except (Denied, Planned) as held:
             return await _awaited(_instead(call, held))
+    return await _arun_admitted(call, body)
+
+
+async def _arun_admitted(call: Passage, body: Body) -> Any:
     try:
         args, kwargs = call.arguments
         with call.scope:
@@ -73,9 +81,7 @@ async def arun(call: Passage, body: Body) -> Any:
         await aleave(call, None, error)
         raise
     await aleave(call, result)
-    if call.changes and (told := _after_edit(call, result)) is not result:
-        return await _awaited(told)
-    return result
+    return await _after_edit(call, result, awaits=True) if call.changes else result
 
 
 def iterate(call: Passage, body: Body) -> Generator[Any, Any, Any]:
@@ -138,9 +144,16 @@ def replay(call: Passage) -> Any:
     function = call.tool.binder.function
     if call.tool.is_async:
         return asyncio.run(areplay(call))
-    if call.tool.kind == "generator":
-        return run(call, lambda *args, **kwargs: list(function(*args, **kwargs)))
-    return run(call, function)
+
+    def body(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        if type(result) is CoroutineType:
+            return asyncio.run(result)
+        return list(result) if call.tool.kind == "generator" else result
+
+    # In its session, for the guarded calls that the body makes.
+    with call.session or nullcontext():
+        return run(call, body)
 
 
 async def areplay(call: Passage) -> Any:
@@ -156,9 +169,11 @@ async def areplay(call: Passage) -> Any:
                 return [item async for item in items]
         if kind == "generator":
             return await asyncio.to_thread(list, function(*args, **kwargs))
-        return await asyncio.to_thread(function, *args, **kwargs)
+        result = await asyncio.to_thread(function, *args, **kwargs)
+        return await result if type(result) is CoroutineType else result
 
-    return await arun(call, body)
+    with call.session or nullcontext():
+        return await arun(call, body)
 
 
 def _instead(call: Passage, held: Denied | Planned) -> Any:
@@ -176,11 +191,12 @@ def _instead(call: Passage, held: Denied | Planned) -> Any:
     return on_deny(held)
 
 
-def _after_edit(call: Passage, result: Any) -> Any:
+async def _after_edit(call: Passage, result: Any, *, awaits: bool) -> Any:
     if call.settings.on_edit is None or call.changes is None:
         return result
     try:
-        return call.settings.on_edit(result, call.changes)
+        told = call.settings.on_edit(result, call.changes)
+        return await _awaited(told) if awaits and told is not result else told
     except Exception as error:
         # The tool has run. An exception here would make the agent run it again.
         log.error("hitlguard: on_edit raised %s, so the result is unchanged", type(error).__name__)

@@ -18,11 +18,12 @@ from typing import Any
 from .ask.question import Question, require_decision
 from .ask.waiting import Waiter
 from .classify import oversight
+from .classify.impact import impact_failed
 from .classify.rules import Condition, Doubt, Sum, discard
 from .classify.sessions import open_plans, planning
 from .clock import NEVER, Deadline, now, steady
 from .errors import Denied, Paused, Pending, Planned, Refusal, TimedOut
-from .passage import Passage, impact_failed
+from .passage import Passage
 from .record import trail
 from .records import Decision, EventType
 from .text import wellformed
@@ -49,12 +50,10 @@ def classify(call: Passage) -> bool:
             call.tier = min(call.tier, 2)
         if call.tier == 3:
             call.triggers = (settings.why,)
-        for rule, tier, promotable in settings.rules:
+        for rule in settings.rules:
             verdict = rule.judge(call)
             if verdict is not False:
-                _weigh(
-                    call, rule, min(tier, 2) if promotable and call.promoted_by else tier, verdict
-                )
+                _weigh(call, rule, verdict)
         # Otherwise a rule that exempts the call on resume would override a person's no.
         if settings.confirmer.pauses and call.tier < 3 and settings.confirmer.has_asked(call):
             _raise_tier(call, 3, "it was put to a person before the run paused")
@@ -74,15 +73,21 @@ def classify(call: Passage) -> bool:
         return False
 
 
-def _weigh(call: Passage, rule: Condition | Sum, tier: int, verdict: object) -> None:
-    if verdict is True:
-        _raise_tier(call, tier, rule.message)
-    elif isinstance(verdict, Doubt):
-        _raise_tier(call, 3, verdict.why)
+def _weigh(call: Passage, rule: Condition | Sum, verdict: object) -> None:
+    if verdict is True and rule in call.tool.rules:
+        _raise_tier(call, 2 if call.promoted_by else call.settings.tier, rule.message)
     elif isawaitable(verdict):
-        call.unresolved += ((rule, tier, verdict),)
+        call.unresolved += ((rule, verdict),)
     else:
-        _raise_tier(call, 3, f"{rule.label} returned {type(verdict).__name__}, not True or False")
+        # Neither a promotion nor silence passes a call that the policy stopped, or nobody judged.
+        call.needs_person = True
+        if verdict is True:
+            why = rule.message
+        elif isinstance(verdict, Doubt):
+            why = verdict.why
+        else:
+            why = f"{rule.label} returned {type(verdict).__name__}, not True or False"
+        _raise_tier(call, 3, why)
 
 
 def _raise_tier(call: Passage, tier: int, why: str) -> None:
@@ -120,14 +125,14 @@ async def _await_rules(call: Passage, waiter: Waiter) -> None:
     call.view.fingerprint()
     deadline = Deadline(call.settings.timeout)
     while call.unresolved:
-        (rule, tier, awaitable), call.unresolved = call.unresolved[0], call.unresolved[1:]
+        (rule, awaitable), call.unresolved = call.unresolved[0], call.unresolved[1:]
         try:
             verdict = await waiter.resolve(awaitable, deadline)
             verdict = (rule.distrust(call) or False) if verdict is False else verdict
         except Exception as error:
             verdict = rule.failed(error)
         if verdict is not False:
-            _weigh(call, rule, tier, verdict)
+            _weigh(call, rule, verdict)
     await waiter.check_caller()
     if call.has_changed():
         raise Refusal("changed")
@@ -227,23 +232,31 @@ def _verify(question: Question, answer: object) -> Decision:
         oversight.remember_rejection(question.passage, decision)
         raise _Rejected(decision)
     if question.approvers is not None or question.needed > 1:
-        tally = question.tally()
-        objection = tally.add(decision)
-        if tally.decision is None:
-            question.note(decision, objection)
-            counted = f"it has {len(tally.voters)} of {question.needed} approvals"
-            raise Refusal("error", objection or counted)
-        decision = tally.decision
+        decision = _count(question, decision)
+        # Or someone who may approve 10 could edit it to 10,000.
+        if decision.arguments and callable(question.approvers):
+            decision = _count(question.edited(decision.arguments), decision)
     if question.deadline.passed():
         # Someone who edits does not want the call as it stands.
         raise TimedOut(ignored=not decision.arguments)
     return decision
 
 
+def _count(question: Question, decision: Decision) -> Decision:
+    tally = question.tally()
+    objection = tally.add(decision)
+    if tally.decision is None:
+        question.note(decision, objection)
+        counted = f"it has {len(tally.voters)} of {question.needed} approvals"
+        raise Refusal("error", objection or counted)
+    return tally.decision
+
+
 def _approves_on_timeout(call: Passage, timeout: TimedOut) -> bool:
     return (
         call.settings.on_timeout == "approve"
         and timeout.ignored
+        and not call.needs_person
         and not (call.history and call.history.suspects)
     )
 
@@ -259,7 +272,7 @@ def _recheck(call: Passage) -> None:
 
 def _turn_away(call: Passage, error: BaseException) -> BaseException:
     """Close a call that will not run, and return what its caller should get."""
-    for _, _, awaitable in call.unresolved:
+    for _, awaitable in call.unresolved:
         discard(awaitable)
     oversight.release(call)
     if isinstance(error, Planned):

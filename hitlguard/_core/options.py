@@ -112,6 +112,21 @@ def stricter(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, A
     return merged
 
 
+def combined(tool: str, own: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Add what `protect` was given to the options of a tool that is guarded already."""
+    for name, default in ("tier", 3), ("rule", ()), ("on_timeout", "deny"):
+        if name in given and given[name] != own.get(name, default):
+            raise ValueError(
+                f"{tool} is already guarded, so protect cannot change its {name}; "
+                "set that in its decorator, or leave the tool out of this call"
+            )
+    merged = stricter(own, given)
+    merged.update(
+        (name, own[name] | given[name]) for name in own.keys() & given & {"secret", "hide"}
+    )
+    return {**merged, "name": given.get("name") or own["name"]}
+
+
 def _both(one: Approvers, other: Approvers) -> Approvers:
     if isinstance(one, frozenset) and isinstance(other, frozenset):
         return one & other

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -14,8 +14,11 @@ from typing import TYPE_CHECKING, Any
 from opentelemetry.trace import Span
 
 from .bind.frameworks import LANGCHAIN, origin_of
+from .bind.secrets import MASK, scrub
+from .bind.shapes import label_of
 from .bind.signature import Arguments
 from .bind.views import View
+from .classify.impact import Template, impact_failed
 from .classify.rules import discard
 from .classify.sessions import Session, entered
 from .errors import Refusal
@@ -57,6 +60,8 @@ class Passage:
     settings: Settings = field(init=False)
     tier: int = 3
     triggers: tuple[str, ...] = ()
+    needs_person: bool = False
+    """Whether a failing rule or the policy's made it ask, so that silence cannot approve it."""
     promoted_by: str | None = None
     history: History | None = None
     reservations: tuple[Reservation, ...] = ()
@@ -82,6 +87,7 @@ class Passage:
     """Records and claims that another thread is still writing."""
 
     _view: View | None = None
+    _owner_state: str | None = None
 
     def __post_init__(self) -> None:
         # Read once, so that configuring the guard cannot change the terms of a call under way.
@@ -153,18 +159,21 @@ class Passage:
         before = self.view
         if not before.mutable:
             return False
+        if self._owner_state is not None and self._owner_state != self._quoted_from_owner():
+            return True
         return View(self.values, self.tool.treatments).fingerprint() != before.fingerprint()
 
-    def words(self, text: object, view: View | None = None) -> str | None:
+    def _quoted_from_owner(self) -> str | None:
+        impact = self.settings.impact
+        return impact.owner_state(self) if isinstance(impact, Template) else None
+
+    def words(self, text: object) -> str | None:
         """Free text about this call, of bounded length and without the call's secrets."""
-        if text is None or text == "":
-            return None
-        view, text = view or self.view, str(text)
-        if len(text) <= _MAX_TEXT:
-            return view.scrub(text)
-        # A cut could leave half a secret, which no search would find.
-        head = "" if view.secrets else f"{wellformed(text[:_MAX_TEXT])} "
-        return f"{head}<{len(text)} characters in all>"
+        return None if text is None else _bounded(str(text), self.view.secrets)
+
+    def _impact_text(self, impact: object, view: View) -> str | None:
+        is_masked = isinstance(self.settings.impact, Template)
+        return None if impact is None else _bounded(str(impact), () if is_masked else view.secrets)
 
     def predict(self, values: Mapping[str, Any]) -> Any:
         """The impact of a call with these values, or an awaitable of it."""
@@ -179,9 +188,12 @@ class Passage:
     ) -> Request:
         """Make the request. From here on, `has_changed` compares against what it shows."""
         tool, settings, view = self.tool, self.settings, self.view
+        fields = _BLANK_REQUEST.copy()
+        fields["labels"] = {}
         if view.mutable:
             view.fingerprint()
-        fields = _BLANK_REQUEST.copy()
+            self._owner_state = self._quoted_from_owner()
+            fields["labels"] = self._labels(self.values, view)
         fields["id"] = self.id or self.identify()
         fields["tool"] = tool.name
         fields["description"] = tool.description
@@ -195,7 +207,7 @@ class Passage:
         fields["approvals"] = settings.approvals
         fields["schemas"] = {}
         if impact is not None or self.reason is not None:
-            fields.update(impact=self.words(impact), reason=self.words(self.reason))
+            fields.update(impact=self._impact_text(impact, view), reason=self.words(self.reason))
         if self.session:
             fields.update(session_id=self.session.id, user=self.session.user)
         if self.history:
@@ -213,11 +225,16 @@ class Passage:
     def preview(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """The fields of the request that an edit would change. Raises a `Refusal` for a bad one."""
         typed, view = self._edited(changes)
-        impact = self.predict({**self.values, **typed})
+        values = {**self.values, **typed}
+        impact = self.predict(values)
         if isawaitable(impact):
             discard(impact)
             impact = "unknown: it was not worked out again after the edit"
-        return {"arguments": view.arguments, "impact": self.words(impact, view)}
+        return {
+            "arguments": view.arguments,
+            "labels": self._labels(values, view),
+            "impact": self._impact_text(impact, view),
+        }
 
     def edit(self, changes: Mapping[str, Any]) -> None:
         """Apply an approver's changes. Raises a `Refusal` for a bad edit or a changed call."""
@@ -236,6 +253,15 @@ class Passage:
             raise Refusal("invalid_edit", view.flaw[1])
         return typed, view
 
+    def _labels(self, values: Mapping[str, Any], view: View) -> dict[str, str]:
+        return {
+            name: label
+            for name, value in values.items()
+            if view.arguments.get(name, MASK) != MASK
+            and self.tool.treatments[name] != "owner"
+            and (label := label_of(value))
+        }
+
     def _editable(self) -> tuple[str, ...]:
         view, allowed = self.view, self.settings.editable
         return tuple(
@@ -247,5 +273,9 @@ class Passage:
         )
 
 
-def impact_failed(error: BaseException) -> str:
-    return f"unknown: working out the impact failed ({type(error).__name__})"
+def _bounded(text: str, secrets: Collection[str]) -> str | None:
+    if len(text) <= _MAX_TEXT:
+        return scrub(wellformed(text), secrets) or None
+    # A cut could leave half a secret, which no search would find.
+    head = "" if secrets else f"{wellformed(text[:_MAX_TEXT])} "
+    return f"{head}<{len(text)} characters in all>"

@@ -58,6 +58,10 @@ class Step:
         head = visible(f"{self.number}. {self.tool} (tier {self.tier})")
         return "\n".join([head, *(f"   {visible(line)}" for line in lines)])
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy only reports. The call holds the caller's objects and secrets.
+        return {name: value for name, value in vars(self).items() if name != "_call"}
+
     def __repr__(self) -> str:
         return f"<Step {self.number} {visible(self.tool)} {self.state}>"
 
@@ -72,6 +76,9 @@ class PlanFailed(Exception):
             f"The {len(ran)} step(s) before it ran, and the {len(not_run)} after it did not."
         )
         self.ran, self.failed, self.not_run = ran, failed, not_run
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.ran, self.failed, self.not_run)
 
 
 class Plan:

@@ -63,6 +63,8 @@ class Request(BaseModel):
     description: str | None = None
     tier: int = 3
     arguments: dict[str, Any]
+    labels: dict[str, str] = {}
+    """The class of each argument that is a model or dataclass, and the name of each enum member."""
     triggers: tuple[str, ...] = ()
     impact: str | None = None
     reason: str | None = None

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from .ask.question import Confirmer
 from .ask.votes import Approvers
+from .bind.signature import is_async
+from .classify.impact import Impact, fit_impact
 from .classify.ledger import Ledger
 from .classify.policy import Policy, Ruling
-from .classify.rules import Condition, Sum, check_names, fit_impact
+from .classify.rules import Condition, Rule, Sum, check_names
 from .options import DEFAULTS, stricter
 from .record.audience import Audience
 from .records import Call
 
 if TYPE_CHECKING:
     from .classify.policy_schema import Promotion
-    from .passage import Passage
     from .tool import Tool
 
 _NO_RULING = Ruling()
@@ -32,6 +33,7 @@ class Setup:
         self.options = options = {**DEFAULTS, **options, **forced}
         self.forced = forced
         self.ledger = ledger
+        self.has_sought_typos = False
         self.audience = Audience(options.get("audit", ()), options.get("notify"))
         self.policy: Policy | None = options.get("policy")
         self.rules = tuple(
@@ -52,12 +54,12 @@ class Settings:
     floor: int
     """The tier of a call that no rule matches."""
     why: str
-    rules: tuple[tuple[Condition | Sum, int, bool], ...]
-    """Each rule, with the tier that a match gives and whether a promotion lowers that."""
+    rules: tuple[Condition | Sum, ...]
+    """The tool's own, then the policy's."""
     promotion: Promotion | None
     labels: frozenset[tuple[str, str]]
     """What a rejection of this tool casts doubt on: the tool and its groups."""
-    impact: Callable[[Passage, Mapping[str, Any]], Any] | None
+    impact: Impact | None
     confirmer: Confirmer
     timeout: float | None
     on_timeout: str
@@ -72,13 +74,19 @@ class Settings:
 
 
 def resolve(tool: Tool, setup: Setup) -> Settings:
-    ruling = setup.policy.ruling(tool.name) if setup.policy else _NO_RULING
+    ruling = setup.policy.ruling(*tool.names) if setup.policy else _NO_RULING
     check_names(f"the policy's editable for {tool.name}", list(ruling.exact_editable), tool.binder)
     options = {**setup.options, **stricter(tool.options, ruling.options), **setup.forced}
     _check_terms(tool.name, options)
+    if tool.function is not None and not tool.is_async:
+        _refuse_async(tool, options)
+    # Silence approves at the tool's own timeout. A policy that shortens it must not hasten a run.
+    own_timeout = tool.options.get("timeout", setup.options["timeout"])
+    is_hurried = options["timeout"] != own_timeout and (
+        own_timeout is None or options["timeout"] < own_timeout
+    )
     tier, why = _declared_tier(tool, setup.policy, ruling)
     floor = 1 if tool.rules else tier
-    rules = [(rule, tier, True) for rule in tool.rules] + [(rule, 3, False) for rule in setup.rules]
     if ruling.tier is not None and ruling.tier >= floor:
         floor = ruling.tier
         if floor >= tier:
@@ -88,13 +96,15 @@ def resolve(tool: Tool, setup: Setup) -> Settings:
         tier=tier,
         floor=floor,
         why=why,
-        rules=tuple(rules),
+        rules=tool.rules + setup.rules,
         promotion=ruling.promotion if tier == 3 else None,
-        labels=frozenset([("tool", tool.name), *(("group", str(group)) for group in groups)]),
+        labels=frozenset(
+            [*(("tool", n) for n in tool.names), *(("group", str(g)) for g in groups)]
+        ),
         impact=None if options["impact"] is None else fit_impact(options["impact"], tool.binder),
         confirmer=options["confirmer"],
         timeout=options["timeout"],
-        on_timeout=options["on_timeout"],
+        on_timeout="deny" if is_hurried else options["on_timeout"],
         editable=options["editable"],
         approvers=options["approvers"],
         approvals=options["approvals"],
@@ -114,6 +124,14 @@ def _declared_tier(tool: Tool, policy: Policy | None, ruling: Ruling) -> tuple[i
         return ruling.tier, ruling.why
     tier = policy.default_tier if policy else 3
     return tier, f"not listed in a policy, so it gets the default tier, {tier}"
+
+
+def _refuse_async(tool: Tool, options: Mapping[str, Any]) -> None:
+    functions = [("rule", rule.when) for rule in options.get("rule", ()) if isinstance(rule, Rule)]
+    functions += [(name, options[name]) for name in ("impact", "on_edit", "on_deny")]
+    for option, function in functions:
+        if callable(function) and is_async(function):
+            raise TypeError(f"{tool.name} is not async, so its {option} cannot be async")
 
 
 def _check_terms(subject: str, options: Mapping[str, Any]) -> None:

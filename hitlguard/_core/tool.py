@@ -13,7 +13,8 @@ from .bind.edits import Editor
 from .bind.frameworks import carries_call_id, is_injected
 from .bind.signature import Binder, code_behind, is_async
 from .bind.views import Treatment, Treatments
-from .classify.rules import Condition, Rule, Sum, check_names, excludes_text
+from .classify.distrust import Expected, expected_of
+from .classify.rules import Condition, Rule, Sum, check_names
 from .record.telemetry import ToolSignals
 from .text import wellformed
 
@@ -42,6 +43,8 @@ class Tool:
         guard: object,
         *,
         follows_default_tier: bool = False,
+        former_names: tuple[str, ...] = (),
+        beneath: Tool | None = None,
     ) -> None:
         self.function = function
         self.options = options
@@ -51,6 +54,8 @@ class Tool:
         self.name = wellformed(options.get("name") or _name_of(function))
         if len(self.name) > _MAX_NAME:
             raise ValueError(f"a tool's name may be at most {_MAX_NAME} characters long")
+        self.names = (self.name, *former_names)
+        """A policy's entry for any of these applies, so that a new name escapes none."""
         self.server: str | None = options.get("server") and wellformed(options["server"])
         self.reason_parameter: str | None = options.get("reason_parameter")
         self.summary: Callable[[Any], str] | None = options.get("summary")
@@ -63,18 +68,19 @@ class Tool:
         self.treatments = Treatments()
         self.injected: frozenset[str] = frozenset()
         self.call_id_parameter: str | None = None
-        self.never_text: frozenset[str] = frozenset()
+        self.expected: dict[str, Expected] = {}
         if self.binder:
             self._read_signature(self.binder)
+        if beneath:
+            # What a guard further in keeps from the approver, this one must not show.
+            masked = {n: t for n, t in beneath.treatments.items() if t in ("secret", "hidden")}
+            self.treatments.update(masked)
         self._apply_visibility()
         self.rules = self._fit_rules()
 
     @property
     def is_async(self) -> bool:
         return self.kind in ("coroutine", "async generator")
-
-    def is_masked(self, name: str) -> bool:
-        return self.treatments[name] in ("secret", "credential")
 
     def _read_signature(self, binder: Binder) -> None:
         if self.reason_parameter in binder.parameters:
@@ -93,8 +99,8 @@ class Tool:
                     self.call_id_parameter = name
             elif index == 0 and name in ("self", "cls") and _is_method(binder.function):
                 self.treatments[name] = "owner"
-            elif excludes_text(annotation):
-                self.never_text |= {name}
+            else:
+                self.expected[name] = expected_of(parameter, annotation)
 
     def _apply_visibility(self) -> None:
         taken: set[str] = set()
@@ -116,16 +122,6 @@ class Tool:
         rules = self.options.get("rule", ())
         if rules and self.options.get("tier") == 1:
             raise ValueError("a rule has no effect with tier=1; use tier=2 or tier=3")
-        if self.function is not None and not self.is_async:
-            functions: list[tuple[str, Any]] = [
-                ("rule", rule.when) for rule in rules if isinstance(rule, Rule)
-            ]
-            functions += [
-                (name, self.options.get(name)) for name in ("impact", "on_edit", "on_deny")
-            ]
-            for option, function in functions:
-                if callable(function) and is_async(function):
-                    raise TypeError(f"{self.name} is not async, so its {option} cannot be async")
         if self.options.get("on_edit") and "generator" in self.kind:
             raise TypeError("on_edit needs one result, which a generator does not have")
         label = self.options.get("group") or self.name

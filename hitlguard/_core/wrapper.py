@@ -4,7 +4,7 @@ import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
 from functools import partial, update_wrapper
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 from . import drivers
 from .bind.docstrings import with_reason
@@ -13,12 +13,32 @@ from .bind.signature import signature_of
 from .passage import Passage
 from .tool import Tool
 
-tools_by_wrapper: WeakKeyDictionary[Callable[..., Any], Tool] = WeakKeyDictionary()
+# Weak both ways: a method's tool holds its instance, which may hold the wrapper.
+_tools: WeakKeyDictionary[Callable[..., Any], ref[Tool]] = WeakKeyDictionary()
+
+
+def tool_of(function: object) -> Tool | None:
+    """The tool that a guarded function, or such a method, stands in for."""
+    plain = function.__func__ if inspect.ismethod(function) else function
+    known = _tools.get(plain) if inspect.isfunction(plain) else None
+    return known() if known else None
+
+
+def tool_beneath(function: Callable[..., Any]) -> Tool | None:
+    """The nearest guarded tool under any partials and decorators."""
+    while isinstance(function, partial):
+        function = function.func
+    return tool_of(inspect.unwrap(function, stop=tool_of))
 
 
 def refuse_misplaced(function: object) -> None:
     """Raise if guarding this would leave the real tool unguarded."""
     refuse_bypass(function)
+    if isinstance(function, type):
+        raise TypeError(
+            f"guarding the class {function.__name__} would leave its methods unguarded. Decorate "
+            "those, or an instance; to guard the constructor, wrap it in a function"
+        )
     if not callable(function):
         raise TypeError(
             f"a {type(function).__name__} is not callable. Put @requires_confirmation directly "
@@ -75,7 +95,7 @@ def wrap(tool: Tool) -> Callable[..., Any]:
     }
     wrapper = kinds[tool.kind]
     _impersonate(wrapper, tool)
-    tools_by_wrapper[wrapper] = tool
+    _tools[wrapper] = ref(tool)
     return wrapper
 
 

@@ -1,9 +1,9 @@
 """Confirmers made of other confirmers."""
 
-from copy import copy
 from datetime import timedelta
 
 from .._core.ask.question import AnyConfirmer, Confirmer, Question, to_confirmer
+from .._core.ask.votes import Tally
 from .._core.bind.views import to_json
 from .._core.clock import to_seconds
 from .._core.errors import Refusal, TimedOut
@@ -46,7 +46,7 @@ class AllOf(Confirmer):
         while unasked := [i for i in range(len(self._stages)) if i not in approvals]:
             if question.deadline.passed():
                 raise TimedOut
-            stage = copy(question)
+            stage = question.for_stage()
             stage.needed = 1
             try:
                 decision = await self._stages[unasked[0]].ask(stage)
@@ -57,7 +57,7 @@ class AllOf(Confirmer):
                 ) from None
             if not decision.approved:
                 return decision
-            objection = stage.tally().add(decision)
+            objection = Tally(question.request, question.approvers, 1).add(decision)
             question.note(decision, objection)
             if objection:
                 raise Refusal("error", objection)
@@ -98,7 +98,7 @@ class Escalate(Confirmer):
     async def ask(self, question: Question) -> Decision:
         for stage in self._earlier:
             try:
-                decision = await stage.ask(question)
+                decision = await stage.ask(question.for_stage())
             except Exception as error:
                 if isinstance(error, Refusal) and error.outcome not in (
                     "error",

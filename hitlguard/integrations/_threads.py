@@ -7,7 +7,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from .._core.bind.signature import code_behind, is_async
-from .._core.wrapper import refuse_misplaced, tools_by_wrapper
+from .._core.wrapper import refuse_misplaced, tool_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -23,8 +23,7 @@ def in_thread(function: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
     code = code_behind(function)
     if is_async(function) or inspect.isgeneratorfunction(code) or inspect.isasyncgenfunction(code):
         raise TypeError("in_thread takes a plain def, not an async function or a generator")
-    plain = getattr(function, "__func__", function)
-    if inspect.isfunction(plain) and plain in tools_by_wrapper:
+    if tool_of(function):
         raise TypeError(
             "above the guard, in_thread would hide a cancellation from it. Use this order:\n\n"
             "    @requires_confirmation\n    @in_thread\n    def my_tool(...): ..."

@@ -111,3 +111,14 @@ class TestEscalate:
 def test_a_combinator_of_nothing_is_an_error(combinator):
     with pytest.raises(ValueError, match="at least one"):
         combinator()
+
+
+@pytest.mark.parametrize(("combine", "answer"), [(AllOf, True), (Escalate, None)])
+def test_one_stage_cannot_alter_what_the_next_sees(tools, combine, answer):
+    def redact(request):
+        request.arguments["hosts"].clear()
+        return answer
+
+    last = FakeConfirmer(True)
+    assert tools.make(lambda hosts: hosts, confirmer=combine(redact, last))(["prod"]) == ["prod"]
+    assert last.requests[0].arguments == {"hosts": ["prod"]}

@@ -1,6 +1,7 @@
 """What the console's prompt shows."""
 
 import datetime as dt
+import enum
 import re
 import unicodedata
 
@@ -38,6 +39,11 @@ def drawn(request, **size):
         terminal.type("n\n")
         assert not answer.result(60).approved
     return screen
+
+
+def test_an_enum_shows_its_name_beside_its_value(tools):
+    (screen,) = screens(tools, run, enum.IntEnum("Level", "READ ADMIN").ADMIN)
+    assert "command (Level.ADMIN) = 2" in screen
 
 
 def request_for(**fields):

@@ -203,3 +203,49 @@ def test_any_signature_binds_as_python_binds_it(signature, args, kwargs):
     for name in [name for name, value in expected.items() if isinstance(value, int | str)]:
         guard.configure(confirmer=edit(**{name: "edited"}))
         assert guarded(*args, **kwargs) == {**expected, name: "edited"}
+
+
+def test_an_edit_cannot_take_a_call_beyond_what_its_approver_may_approve(tools):
+    def allowed(request, name):
+        return request.arguments["amount"] <= 1000
+
+    def tool(amount):
+        return tools.make(confirmer=edit(amount=amount), editable=True, approvers=allowed)
+
+    assert tool("900")(10) == (900, "acme")
+    assert "ana may not answer" in tools.refusal(tool("90000"), 10).reason
+
+
+class Client:
+    host = "staging"
+    calls = 0
+
+    def drop(self, table):
+        return self.host, table
+
+
+def test_a_change_to_what_the_impact_quotes_from_self_is_refused(tools):
+    def asked(change):
+        def confirm(request):
+            vars(client).update(change)
+            return True
+
+        return tools.make(Client.drop, confirmer=confirm, impact="Drops {table} on {self.host}")
+
+    client = Client()
+    assert asked({"calls": 1})(client, "users") == ("staging", "users")
+    assert tools.refusal(asked({"host": "prod"}), client, "users").outcome == "changed"
+
+
+@dataclass
+class Crate:
+    items: list
+
+
+def test_one_class_cannot_pass_for_another_with_the_same_fields(tools):
+    def swap(request):
+        cargo[0] = Crate([1])
+        return True
+
+    cargo = [Box([1])]
+    assert tools.refusal(tools.make(lambda x: x, confirmer=swap), cargo).outcome == "changed"

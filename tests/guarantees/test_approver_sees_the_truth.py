@@ -235,3 +235,10 @@ def test_any_value_can_be_shown_and_recorded_as_strict_json(value):
     Guard(audit=[events.append]).requires_confirmation(lambda value: None, tier=1)(value)
     for copy in (shown(value), events[0].to_dict()):
         assert json.dumps(copy, allow_nan=False, ensure_ascii=False).encode()
+
+
+def test_the_approver_learns_a_models_class_and_an_enums_name():
+    level, fake = enum.IntEnum("Level", "READ ADMIN"), FakeConfirmer(True)
+    given = {"level": level.ADMIN, "file": Quiet("a"), "hidden": level.READ, "plain": [1]}
+    Guard(confirmer=fake, audit=[len]).check("grant", given, secret=["hidden"])
+    assert fake.requests[0].labels == {"level": "Level.ADMIN", "file": "Quiet"}

@@ -1,15 +1,17 @@
 import asyncio
+import gc
 import inspect
 import os
 import pickle
 import subprocess
 import sys
 import typing
-from functools import lru_cache, partial
+import weakref
+from functools import lru_cache, partial, wraps
 
 import pytest
 
-from hitlguard import Denied, Guard, Pending, requires_confirmation
+from hitlguard import Decision, Denied, Guard, Pending, requires_confirmation
 
 
 @requires_confirmation(impact="Sends {amount}")
@@ -268,3 +270,40 @@ async def main() -> None:
     )
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_an_async_tool_under_a_plain_decorator_is_recorded_once_it_has_run():
+    async def fail():
+        raise KeyError
+
+    events = []
+    guard = Guard(confirmer=lambda request: True, audit=[events.append])
+    tool = guard.requires_confirmation(wraps(fail)(lambda: fail()))
+    with pytest.raises(KeyError):
+        asyncio.run(tool())
+    assert [event.type for event in events] == ["requested", "approved", "failed"]
+
+
+def test_an_async_on_edit_that_fails_does_not_hide_the_result():
+    async def broken(result, changes):
+        raise KeyError
+
+    guard = Guard(confirmer=lambda request: Decision.approve(arguments={"x": 2}), audit=[len])
+
+    @guard.requires_confirmation(editable=True, on_edit=broken)
+    async def double(x):
+        return x * 2
+
+    assert asyncio.run(double(1)) == 4
+
+
+def test_a_toolbox_that_holds_its_own_guarded_methods_is_freed():
+    class Toolbox:
+        def wipe(self): ...
+
+    guard, box = Guard(), Toolbox()
+    box.tools = guard.protect([box.wipe])
+    alive = weakref.ref(box)
+    del box
+    gc.collect()
+    assert alive() is None

@@ -1,9 +1,14 @@
 import asyncio
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
+from enum import Enum
 from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import pytest
+from pydantic import Field, validate_call
 
 from hitlguard import Denied, Guard, Rule
 from hitlguard.testing import FakeConfirmer
@@ -14,6 +19,11 @@ NAN = float("nan")
 @dataclass
 class Order:
     total: float
+
+
+class Env(Enum):
+    DEV = "dev"
+    PROD = "prod"
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +61,53 @@ def test_text_where_the_annotation_allows_none_asks_even_if_the_rule_copes(tools
     assert tool([1, 2]) == [1, 2]
     assert "text for ids" in tools.refusal(tool, "all").request.triggers[0]
     assert "text for force" in tools.refusal(tool, [1], "true").request.triggers[0]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "fitting", "raw"),
+    [
+        (Env, Env.DEV, "prod"),
+        (Annotated[Env | None, "doc"], None, "prod"),
+        (Path, Path("/tmp"), "/"),
+        (date, date(2027, 1, 1), "2027-01-01"),
+        (bool, False, 1),
+        (float, 5, "5"),
+        (int, Decimal(5), [5]),
+        (str, Path("/tmp"), ["drop table"]),
+        (Order, Order(1), {"total": 1}),
+        (list[Env], (Env.DEV,), [Env.DEV, "prod"]),
+        (tuple[Env, ...] | None, (Env.DEV,), ("prod",)),
+        (tuple[str, int], ("a", 1), "a1"),
+        (dict[str, list[int]], {"a": [1]}, {"a": [1], "b": ["2"]}),
+        (int | str, "5", [5]),
+    ],
+)
+def test_a_value_that_the_body_has_yet_to_convert_asks(tools, annotation, fitting, raw):
+    def act(x: annotation):
+        return "ran"
+
+    tool = tools.make(act, rule=lambda x: False)
+    assert tool(fitting) == "ran"
+    assert "against its annotation" in tools.refusal(tool, raw).request.triggers[0]
+
+
+@pytest.mark.parametrize("annotation", [Any, object, Literal["a"], list | str, "Missing"])
+def test_an_annotation_that_rules_nothing_out_causes_no_prompt(tools, annotation):
+    def act(x: annotation):
+        return "ran"
+
+    assert tools.make(act, rule=lambda x: False)("a") == "ran"
+
+
+def test_a_validator_beneath_the_guard_cannot_turn_an_exempt_call_into_a_dangerous_one(tools):
+    @validate_call
+    def deploy(*envs: Env, force: bool = Field(True)):
+        return envs
+
+    tool = tools.make(deploy, rule=lambda envs, force: Env.PROD in envs or force is True)
+    assert tool(Env.DEV, force=False) == (Env.DEV,)
+    assert "text for envs" in tools.refusal(tool, "prod", force=False).request.triggers[0]
+    assert "no value for force" in tools.refusal(tool, Env.DEV).request.triggers[0]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@ import logging
 import pickle
 import traceback
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 
 import pytest
 from hypothesis import given
@@ -78,14 +80,10 @@ def test_no_surroundings_uncover_a_secret(noise, suffix, shape):
 @pytest.mark.parametrize(
     ("name", "masked"),
     [
-        *[
-            (n, True)
-            for n in "password apiKey access_token AWS_SECRET_ACCESS_KEY pwd password2".split()
-        ],
-        *[
-            (n, False)
-            for n in "max_tokens secret_name token_count key author bypass tokenizer".split()
-        ],
+        *product(["password", "apiKey", "access_token", "AWS_SECRET_ACCESS_KEY"], [True]),
+        *product(["pwd", "password2"], [True]),
+        *product(["max_tokens", "secret_name", "token_count", "key"], [False]),
+        *product(["author", "bypass", "tokenizer"], [False]),
     ],
 )
 def test_only_a_name_that_ends_in_a_credential_masks(name, masked):
@@ -156,3 +154,55 @@ def test_of_an_exception_or_a_result_only_the_type_or_the_summary_is_recorded(ca
     with pytest.raises(ValueError, match=SECRET):
         tool(True)
     assert "ValueError" in caplog.text and SECRET not in caplog.text
+
+
+def impact_of(function, impact, *args):
+    events, fake = [], FakeConfirmer(True)
+    Guard(confirmer=fake, audit=[events.append]).requires_confirmation(function, impact=impact)(
+        *args
+    )
+    assert SECRET[:4] not in ascii([events, fake.requests[0].impact])
+    return fake.requests[0].impact
+
+
+@dataclass
+class Database(Server):
+    @property
+    def url(self):
+        return f"{self.host}/{self.db_password}"
+
+    def drop(self): ...
+
+
+@pytest.mark.parametrize(
+    ("impact", "text"),
+    [
+        ("{self}", '{"host": "db", "db_password": "***"}'),
+        ("{self.host!r} {self.db_password:.6}", "'db' ***"),
+        ("{self.url:.8}", "db/***"),
+    ],
+)
+@pytest.mark.parametrize("function", [Database.drop, lambda self: None])
+def test_a_format_cannot_print_a_secret_or_part_of_one(function, impact, text):
+    assert impact_of(function, impact, Database("db", SECRET)) == text
+
+
+def test_an_impact_can_quote_the_open_part_of_a_masked_argument():
+    login = {"user": "ana", "pin": SecretStr(SECRET)}
+    assert impact_of(lambda auth: None, "As {auth[pin]:.2f}", login) == "As ***"
+    assert impact_of(lambda x: None, "As {x[user]}, {x[pin]}", login) == "As ana, ***"
+
+
+def test_a_model_cannot_blank_the_impact_by_giving_its_words_as_a_password():
+    for word in ("Erases", "production"):
+        shown = impact_of(lambda db, password: None, "Erases {db}", "production", word)
+        assert shown == "Erases production"
+
+
+def test_a_second_guard_keeps_the_secrets_of_the_first():
+    fake, events = FakeConfirmer(True, True), []
+    first, second = (Guard(confirmer=fake, audit=[events.append]) for _ in range(2))
+    inner = first.requires_confirmation(lambda to, pin: to, secret=["pin"])
+    assert second.requires_confirmation(partial(inner, "acme"))(SECRET) == "acme"
+    assert [request.arguments for request in fake.requests] == [{"to": "acme", "pin": "***"}] * 2
+    assert SECRET not in ascii(events)

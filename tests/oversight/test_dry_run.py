@@ -1,4 +1,5 @@
 import asyncio
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
@@ -202,3 +203,40 @@ def test_generators_are_steps_too(hitl, run):
 
     hitl.approve()
     assert run(asyncio.run(record())) == [[1], [2]]
+
+
+def test_a_thread_whose_session_comes_from_the_arguments_does_not_slip_past_the_plan(tools):
+    tools.guard.configure(session=lambda call: session(call.arguments["to"]))
+    tool = tools.make(tier=2)
+    with ThreadPoolExecutor() as pool:
+        with dry_run():
+            assert pool.submit(tools.refusal, tool, 5, "mine").result().outcome == "dry_run"
+        with session("mine"), dry_run() as plan:
+            assert "has not run" in pool.submit(tool, 5, "mine").result()
+            assert pool.submit(tool, 5, "theirs").result() == (5, "theirs")
+    assert len(plan.steps) == 1
+
+
+@pytest.mark.parametrize("run", [lambda plan: plan.run(), lambda plan: asyncio.run(plan.arun())])
+def test_a_step_runs_to_its_end_and_in_its_session(run):
+    events = []
+    guard = Guard(confirmer=lambda request: True, audit=[events.append])
+    read = guard.requires_confirmation(lambda: "read", name="read", tier=1)
+
+    async def later():
+        return read()
+
+    with session("chat"), dry_run() as plan:
+        guard.requires_confirmation(lambda: later())()
+    assert run(plan) == ["read"]
+    assert [event.session_id for event in events if event.tool == "read"] == ["chat"]
+
+
+def test_a_failed_plan_can_be_reported_from_another_process():
+    guard = Guard(confirmer=lambda request: True, audit=[len])
+    with dry_run() as plan:
+        guard.requires_confirmation(lambda password: 1 / 0)("hunter2")
+    with pytest.raises(PlanFailed) as caught:
+        plan.run()
+    pickled = pickle.dumps(caught.value)
+    assert (pickle.loads(pickled).failed.state, b"hunter2" in pickled) == ("failed", False)

@@ -171,3 +171,20 @@ class TestApprise:
     def test_a_bad_url_is_named_by_its_place_and_not_quoted(self, url):
         with pytest.raises(ValueError, match=r"URL number 2$"):
             AppriseNotifier(url, "nope://secret-token")
+
+
+def test_a_forked_worker_sends_its_notice_before_it_ends():
+    program = """
+import multiprocessing, time, hitlguard
+
+def slowly(event):
+    time.sleep(0.2)
+    print(event.type, flush=True)
+
+tool = hitlguard.Guard(notify=slowly, audit=[len]).requires_confirmation(lambda: None, tier=2)
+worker = multiprocessing.get_context("fork").Process(target=tool)
+worker.start()
+worker.join()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("succeeded\n", "")

@@ -5,7 +5,7 @@ import pytest
 from freezegun import freeze_time
 
 from hitlguard import Decision, Guard, Policy, Rule, session
-from hitlguard.testing import FakeConfirmer
+from hitlguard.testing import TIMEOUT, FakeConfirmer
 
 PROMOTION = {"tool": "transfer", "by": "ops-lead", "until": "2027-06-30"}
 
@@ -161,3 +161,60 @@ def test_the_command_shows_tiers_and_its_status_tells_of_typos(tmp_path):
     file.write_text("[tools]\nread = {teir = 1}\n")
     status, text = check()
     assert status == 2 and "tools.read: unknown key 'teir'; did you mean 'tier'?" in text
+
+
+def test_protect_adds_its_options_to_a_guarded_tool_which_still_asks_once():
+    fake = FakeConfirmer(Decision.approve(by="ana"), Decision.approve(by=["ana", "bo"]))
+    guard = Guard(confirmer=fake, audit=[len], policy=Policy(default_tier=1))
+
+    class Bank:
+        @guard.requires_confirmation(secret=["pin"])
+        def pay(self, pin, card):
+            return "paid"
+
+    (pay,) = guard.protect([Bank().pay], approvals=2, secret=["card"], on_deny="return")
+    assert "1 of 2 approvals" in pay("1234", "5678")
+    assert pay("1234", "5678") == "paid"
+    assert fake.requests[1].arguments == {"self": "<Bank>", "pin": "***", "card": "***"}
+
+
+@pytest.mark.parametrize(
+    "option", [{"tier": 1}, {"rule": lambda: False}, {"on_timeout": "approve"}]
+)
+def test_protect_cannot_loosen_a_guarded_tool(option):
+    guard = Guard()
+    with pytest.raises(ValueError, match="already guarded"):
+        guard.protect([guard.requires_confirmation(lambda: None)], **option)
+
+
+def test_a_guarded_tool_under_a_new_name_asks_once_and_keeps_its_policy_entry():
+    fake = FakeConfirmer(True)
+    guard = Guard(confirmer=fake, audit=[len], policy=Policy(keywords=["wipe"], default_tier=1))
+    wipe = guard.requires_confirmation(lambda: "done", name="wipe", tier=1)
+    assert guard.protect({"tidy": wipe})["tidy"]() == "done"
+    assert [request.tool for request in fake.requests] == ["tidy"]
+
+
+def test_toolboxes_that_are_protected_one_by_one_raise_one_alert():
+    events = []
+    guard = Guard(audit=[events.append], policy=Policy(tools={"typo": {"tier": 1}}), notify=len)
+    for _ in range(3):
+        guard.protect([lambda: None])
+    assert [event.outcome for event in events] == ["unmatched"]
+
+
+@pytest.mark.parametrize(
+    ("policy", "options"),
+    [
+        (Policy(tools={"transfer": {"hitl": True, "timeout": 5}}), {"timeout": 3600}),
+        (Policy(tools={"transfer": {"hitl": True, "timeout": 5}}), {"timeout": None}),
+        (Policy(rules=[lambda call: True]), {}),
+        (None, {"rule": lambda amount: 1 / 0}),
+        (None, {"rule": lambda amount: None}),
+    ],
+)
+def test_silence_approves_only_on_the_tools_own_terms(tools, policy, options):
+    tools.guard.configure(confirmer=FakeConfirmer(TIMEOUT, TIMEOUT))
+    assert tools.make(on_timeout="approve", rule=lambda amount: True)(5) == (5, "acme")
+    tools.guard.configure(policy=policy)
+    assert tools.refusal(tools.make(on_timeout="approve", **options), 5).outcome == "timeout"

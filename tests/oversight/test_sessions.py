@@ -240,3 +240,17 @@ def test_short_sessions_leave_memory_flat():
         assert -size_after(range(1000)) + size_after(range(1000, 11_000)) < 50_000
     finally:
         tracemalloc.stop()
+
+
+def test_generators_that_leave_their_sessions_out_of_order_leave_none_behind(tools):
+    def chat(name):
+        with session(name):
+            yield
+
+    tool, first, second = tools.make(tier=1), chat("first"), chat("second")
+    next(first), next(second)
+    list(first)
+    tool(1)
+    list(second)
+    tool(2)
+    assert [e.session_id for e in tools.events if e.type == "succeeded"] == ["second", None]

@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 from freezegun import freeze_time
 
-from hitlguard import Decision, Denied, Guard, Total, dry_run, session
+from hitlguard import Decision, Denied, Guard, Policy, Total, dry_run, session
 from hitlguard.testing import FakeConfirmer
 from tests.support import in_background
 
@@ -91,3 +91,12 @@ def test_parallel_calls_cannot_pass_the_limit_together(tools, pay):
     with session("s"):
         calls = [in_background(tool, 100) for _ in range(64)]
     assert sum(bool(call.result()) for call in calls) == len(tools.ran) == 10
+
+
+def test_tools_share_a_total_through_a_group_that_the_policy_gives_them(tools):
+    policy = Policy(tools={"pay_*": {"tier": 1, "group": "money"}})
+    tools.guard.configure(policy=policy, confirmer=lambda request: False)
+    card, wire = (tools.make(name=n, rule=Total("amount", over=1000)) for n in ("pay_a", "pay_b"))
+    assert card(600) == (600, "acme")
+    assert tools.refusal(wire, 600).outcome == "rejected"
+    assert wire(400) == (400, "acme")

@@ -91,6 +91,12 @@ class Question:
         if self.passage:
             self.passage.id, self.passage.request, self.passage.resumed = request.id, request, True
 
+    def for_stage(self) -> Question:
+        """A copy for one of several confirmers, so that it cannot alter what the next one sees."""
+        question = copy(self)
+        question.request = self.request.model_copy(deep=True)
+        return question
+
     def within(self, seconds: float) -> Question:
         """The same question, with at most `seconds` left."""
         if seconds >= self.deadline.remaining():

@@ -50,6 +50,7 @@ class View:
     """One look at a call's values. It never raises: what it cannot copy is named in `flaw`."""
 
     __slots__ = (
+        "_classes",
         "_concealed",
         "_exact",
         "_fingerprint",
@@ -71,6 +72,7 @@ class View:
         self.secrets: Collection[str] = ()
         self._room = MAX_BYTES
         self._concealed: list[Any] | None = None
+        self._classes: list[str] | None = None
         self._fingerprint: str | None = None
         for name, value in values.items():
             kind = type(value)
@@ -91,10 +93,15 @@ class View:
         if self._concealed:
             self.secrets = spellings(_leaves(self._concealed))
 
+    @property
+    def conceals(self) -> bool:
+        return self._concealed is not None
+
     def fingerprint(self) -> str:
         """Differs whenever a value differs, masked ones included. Never store or show it."""
         if self._fingerprint is None:
-            self._fingerprint = digest(_canonical([self.arguments, self._concealed]).encode())
+            whole = [self.arguments, self._concealed, self._classes]
+            self._fingerprint = digest(_canonical(whole).encode())
         return self._fingerprint
 
     def contains(self, marker: str) -> bool:
@@ -203,6 +210,9 @@ class View:
 
     def _record(self, value: Any, depth: int, treatment: Treatment) -> Any:
         fields, extra = fields_of(value)
+        # Two classes may have the same fields, and one must not pass for the other.
+        self._classes = self._classes or []
+        self._classes.append(type(value).__qualname__)
         # The model chooses the names of extra fields, so those names mask nothing.
         copy = self._mapping(extra, depth, treatment) if extra else {}
         for name, item in fields.items():

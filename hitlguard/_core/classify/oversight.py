@@ -8,7 +8,7 @@ from ..errors import Refusal
 from ..record import telemetry, trail
 from ..records import Decision, Rejection
 from .rules import Sum
-from .sessions import open_plans, planning
+from .sessions import entered, open_plans, planning
 
 if TYPE_CHECKING:
     from ..passage import Passage
@@ -113,6 +113,11 @@ def plan_for(call: Passage) -> Plan | None:
             )
         plan = next((p for p in reversed(open_plans[:]) if call.session.key in p.sessions), None)
         if plan is None:
+            # A session found from the arguments does not show which block the call came from.
+            if not entered.get() and not all(each.sessions for each in open_plans[:]):
+                raise Refusal(
+                    "dry_run", "a dry run without a session is open, and this call may be its own"
+                )
             return None
     if call.imposed or call.tool.function is None:
         raise Refusal("dry_run")

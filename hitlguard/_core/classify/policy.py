@@ -85,21 +85,22 @@ class Policy:
         latest_last = sorted(valid.promotions, key=lambda promotion: promotion.until)
         self._promotions = {fold(promotion.tool): promotion for promotion in latest_last}
 
-    def ruling(self, tool: str) -> Ruling:
-        name = fold(tool)
-        exact = self._exact.get(name)
-        entries = [exact] if exact else []
-        entries += [(glob, entry) for matches, glob, entry in self._globs if matches(name)]
-        tiers = [(entry.floor, f"policy entry {key!r}") for key, entry in entries]
-        if not exact:
-            tiers += [
-                (3, f"policy keyword {word!r}") for key, word in self._keywords if key in name
-            ]
+    def ruling(self, *names: str) -> Ruling:
+        """What applies to a tool that goes by all of these names, the first of them today."""
+        entries, tiers = [], []
+        for name in map(fold, names):
+            exact = self._exact.get(name)
+            entries += [exact] if exact else []
+            entries += [(glob, entry) for matches, glob, entry in self._globs if matches(name)]
+            if not exact:
+                tiers += [(3, f"policy keyword {w!r}") for key, w in self._keywords if key in name]
+        tiers[:0] = [(entry.floor, f"policy entry {key!r}") for key, entry in entries]
         tier, why = max(tiers, key=lambda found: found[0]) if tiers else (None, "")
         options: Mapping[str, Any] = {}
         for _, entry in entries:
             options = stricter(options, entry.options)
-        editable = exact[1].editable if exact else None
+        name = fold(names[0])
+        editable = self._exact[name][1].editable if name in self._exact else None
         named = editable if isinstance(editable, frozenset) else ()
         return Ruling(tier, why, options, named, self._promotions.get(name))
 

@@ -1,29 +1,19 @@
-"""Rules and impact texts: the user's code that reads a call's arguments."""
+"""Rules: the user's code that reads a call's arguments."""
 
 from __future__ import annotations
 
 import inspect
-import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
-from decimal import Decimal
 from functools import partial
-from numbers import Number
-from string import Formatter
-from types import NoneType, UnionType
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..bind.shapes import Shape, fields_of, shape_of
 from ..bind.signature import Binder, signature_of
-from ..bind.views import MAX_BYTES
+from .distrust import ANYTHING, holds_nan
 from .totals import Total
 
 if TYPE_CHECKING:
     from ..passage import Passage
-
-_NEVER_TEXT = (int, float, bool, Decimal, list, tuple, set, frozenset, dict, NoneType)
-# float() and Decimal() read these as NaN.
-_NAN_TEXT = re.compile(r"\s*[+-]?s?nan\d*\s*$", re.IGNORECASE).match
 
 
 @dataclass(frozen=True)
@@ -121,13 +111,15 @@ class Condition:
 
     def distrust(self, passage: Passage) -> Doubt | None:
         """Find an argument for which the rule's `False` would mean nothing."""
-        values = passage.values
+        values, tool = passage.values, passage.tool
         for name in values if self._reader.reads_all else self._reader.names:
-            value = values[name]
-            if type(value) is int or passage.tool.treatments.get(name) == "hidden":
+            value, expected = values[name], tool.expected.get(name, ANYTHING)
+            if type(value) is int and int not in expected.misfits:
                 continue
-            if isinstance(value, str) and name in passage.tool.never_text:
-                return Doubt(f"{self.label} got text for {name}, against its annotation")
+            if tool.treatments.get(name) == "hidden":
+                continue
+            if misfit := expected.misfit_in(value):
+                return Doubt(f"{self.label} got {misfit} for {name}, against its annotation")
             if holds_nan(value):
                 return Doubt(f"{self.label} got a NaN in {name}")
         return None
@@ -148,67 +140,6 @@ class Sum:
         if over is None:
             return Doubt(f"{self._total.parameter} is negative, not finite or not a number")
         return over
-
-
-def holds_nan(value: Any) -> bool:
-    """Whether there is a NaN at any depth. Every comparison with one is false."""
-    stack: list[Iterable[Any]] = [(value,)]
-    seen: dict[int, Any] = {}
-    while stack:
-        for item in stack.pop():
-            kind = type(item)
-            if kind is int or item is None or kind is bool:
-                continue
-            shape = "str" if kind is str else shape_of(kind)
-            if shape == "str":
-                if _NAN_TEXT(item):
-                    return True
-            elif shape in ("mapping", "list", "set", "record"):
-                if id(item) not in seen:
-                    seen[id(item)] = item
-                    stack.append(_contents(item, shape))
-            elif (kind is float or isinstance(item, Number)) and (
-                item.is_nan() if isinstance(item, Decimal) else item != item
-            ):
-                return True
-    return False
-
-
-def _contents(value: Any, shape: Shape) -> Iterable[Any]:
-    if shape == "record":
-        return [item for fields in fields_of(value) for item in fields.values()]
-    if len(value) > MAX_BYTES:
-        raise OverflowError("too many items to search")
-    return value.values() if shape == "mapping" else value  # type: ignore[no-any-return]
-
-
-def excludes_text(annotation: Any) -> bool:
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Annotated:
-        return excludes_text(arguments[0])
-    if origin is Union or origin is UnionType:
-        return all(map(excludes_text, arguments))
-    return (origin or annotation) in _NEVER_TEXT
-
-
-def fit_impact(
-    impact: str | Callable[..., Any], binder: Binder | None
-) -> Callable[[Passage, Mapping[str, Any]], Any]:
-    if not isinstance(impact, str):
-        return Reader("impact", impact, binder).read
-    try:
-        fields = [field for _, field, _, _ in Formatter().parse(impact) if field is not None]
-    except ValueError as error:
-        raise ValueError(f"impact is not a format string ({error}); write {{{{ for {{") from None
-    check_names("impact", [re.split(r"[.\[]", field)[0] for field in fields], binder)
-
-    def fill(passage: Passage, values: Mapping[str, Any]) -> str:
-        shown = passage.view.arguments
-        # A secret is formatted as its mask, and hidden context not at all.
-        masked = {n: shown[n] for n in passage.view.inexact if passage.tool.is_masked(n)}
-        return impact.format_map({n: masked.get(n, values[n]) for n in values if n in shown})
-
-    return fill
 
 
 def discard(awaitable: Any) -> None:

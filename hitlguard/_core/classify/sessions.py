@@ -45,8 +45,7 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if (current := entered.get()) and current[0] is self:
-            entered.set(current[1])
+        entered.set(_without(self, entered.get()))
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -56,6 +55,13 @@ class Session:
 
     def __repr__(self) -> str:
         return f"session({self.id!r}, user={self.user!r})"
+
+
+def _without(left: Session, chain: _Entered | None) -> _Entered | None:
+    """Not always the innermost: generators that share a context leave their blocks in any order."""
+    if chain is None:
+        return None
+    return chain[1] if chain[0] is left else (chain[0], _without(left, chain[1]))
 
 
 def session(id: str, user: str | None = None) -> Session:

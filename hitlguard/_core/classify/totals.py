@@ -88,11 +88,10 @@ class Total:
         self._limit = limit
         self._per = per
         self._window = None if window is None else to_seconds("window", window)
-        self._key: object = None
+        self._label: str | None = None
 
     def attach(self, label: str) -> None:
-        # Keyed by value, or a Total made afresh for each call would never add up.
-        self._key = self._key or (label, self.parameter, self._limit, self._per, self._window)
+        self._label = self._label or label
 
     def judge(self, passage: Passage) -> bool | None:
         """Reserve the call's amount, and say whether the sum is over. None for a bad amount."""
@@ -104,8 +103,14 @@ class Total:
             history = passage.history or ledger.sessionless
             if self._per == "user" and session and session.user is not None:
                 history = ledger.history((session.key[0], None))
-            tab = history.tabs.get(self._key) or history.tabs.setdefault(self._key, Tab())
-            passage.reservations += (tab.reserve(amount, self._window),)
+            over = False
+            groups = (name for kind, name in passage.settings.labels if kind == "group")
+            for label in {self._label, *groups}:
+                # Keyed by value, or a Total made afresh for each call would never add up.
+                key = label, self.parameter, self._limit, self._per, self._window
+                tab = history.tabs.get(key) or history.tabs.setdefault(key, Tab())
+                passage.reservations += (tab.reserve(amount, self._window),)
+                over = over or tab.sum > self._limit
             if passage.history:
                 ledger.shelve(history)
-            return tab.sum > self._limit
+            return over

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
+from types import CoroutineType
 from typing import Any
 
 from opentelemetry.trace import Span
@@ -54,7 +55,9 @@ class Audience:
         owed: tuple[Future[Any], ...] = ()
         for listener in self._listeners:
             try:
-                listener(event)
+                if type(result := listener(event)) is CoroutineType:
+                    result.close()
+                    raise TypeError("an audit listener is never awaited, so it recorded nothing")
             except Exception as error:
                 owed += (_failure(error),)
         if self._listeners_only and not (span or logs_events or notice or owed):

@@ -17,6 +17,7 @@ DRAIN_SECONDS = 5
 
 _couriers: WeakSet["Courier"] = WeakSet()
 _exiting = threading.Event()
+_unstarted: list[threading.Thread] = []
 
 
 class Courier:
@@ -52,7 +53,8 @@ class Courier:
                 try:
                     thread.start()
                     self._thread = thread
-                except RuntimeError:  # Out of threads, or exiting. The next post tries again.
+                    _unstarted.pop().start()
+                except (RuntimeError, IndexError):  # Out of threads, exiting, or none to start.
                     pass
         # Said at once, because a stuck notifier may never get to report the count.
         if first_drop:
@@ -113,7 +115,16 @@ def _drain_all() -> None:
         courier.drain(end - steady())
 
 
+def _drain_after_main() -> None:
+    threading.main_thread().join()
+    _drain_all()
+
+
 def _reset_all() -> None:
+    # A forked `multiprocessing` worker skips `atexit`, but it does wait for its threads.
+    _unstarted[:] = [
+        threading.Thread(target=_drain_after_main, name="hitlguard-drain", daemon=False)
+    ]
     for courier in _couriers:
         courier.reset()
 

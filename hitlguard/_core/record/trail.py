@@ -108,7 +108,8 @@ def record_request(call: Passage, type: EventType = "requested") -> None:
         request.created_at,
         reason=request.reason,
         triggers=call.triggers,
-        impact=request.impact,
+        # It may quote an argument that holds a copy of a secret.
+        impact=request.impact and call.view.scrub(request.impact),
     )
 
 

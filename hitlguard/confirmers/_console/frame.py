@@ -88,7 +88,7 @@ class Frame:
                 yield from self._step(step)
             yield ""
         else:
-            yield from self._arguments(request.arguments)
+            yield from self._arguments(request.arguments, request.labels)
         yield from self._reason(request.reason)
         rejections = request.denied_before
         shown = rejections if self._full else rejections[-_MAX_REJECTIONS:]
@@ -118,18 +118,19 @@ class Frame:
         yield from self._field("Impact", step["impact"])
         for trigger in step["triggers"]:
             yield from self._field("Trigger", trigger)
-        yield from self._arguments(step["arguments"])
+        yield from self._arguments(step["arguments"], {})
         yield from self._reason(step["unverified_reason"])
 
     def _reason(self, reason: object) -> Iterator[str]:
         if reason:
             yield from self._field("Agent", f'says (unverified): "{reason}"')
 
-    def _arguments(self, arguments: Mapping[str, Any]) -> Iterator[str]:
+    def _arguments(self, arguments: Mapping[str, Any], labels: Mapping[str, str]) -> Iterator[str]:
         yield "Arguments" if arguments else "Arguments none"
         count = len(arguments) if self._full else _MAX_ARGUMENTS
         for name, value in islice(arguments.items(), count):
-            label = f"{name if name.isidentifier() else to_json(name)} = "
+            kind = f" ({labels[name]})" if name in labels else ""
+            label = f"{name if name.isidentifier() else to_json(name)}{kind} = "
             if isinstance(value, str):
                 # Not as JSON: a command or a path should read exactly as it will be used.
                 yield from self._block("  ", f'{label}"{value}"', 4)

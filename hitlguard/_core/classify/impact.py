@@ -1,0 +1,101 @@
+"""The predicted effect of a call, from a function or a format string."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from string import Formatter
+from typing import TYPE_CHECKING, Any
+
+from ..bind.frameworks import is_context
+from ..bind.secrets import MASK, marks_credential, scrub
+from ..bind.signature import Binder
+from ..bind.views import Treatments, View, to_json
+from .rules import Reader, check_names
+
+if TYPE_CHECKING:
+    from ..passage import Passage
+
+Impact = Callable[["Passage", Mapping[str, Any]], Any]
+
+_PARAMETER = re.compile(r"[^.\[]*")
+_ATTRIBUTES = re.compile(r"\.(\w+)")
+
+
+def fit_impact(impact: str | Callable[..., Any], binder: Binder | None) -> Impact:
+    if isinstance(impact, str):
+        return Template(impact, binder)
+    return Reader("impact", impact, binder).read
+
+
+def impact_failed(error: BaseException) -> str:
+    return f"unknown: working out the impact failed ({type(error).__name__})"
+
+
+class Template:
+    """A format string, whose result holds no secret.
+
+    Each field is masked before it is formatted, since a format can cut a secret short. The text
+    around the fields is left alone, or a model could blank a warning by giving it as a password.
+    """
+
+    def __init__(self, text: str, binder: Binder | None) -> None:
+        try:
+            fields = [field for _, field, _, _ in Formatter().parse(text) if field is not None]
+        except ValueError as error:
+            raise ValueError(
+                f"impact is not a format string ({error}); write {{{{ for {{"
+            ) from None
+        check_names("impact", [_parameter_of(field) for field in fields], binder)
+        self._text, self._fields = text, fields
+
+    def __call__(self, passage: Passage, values: Mapping[str, Any]) -> str:
+        return _Filler(passage).vformat(self._text, (), values)
+
+    def owner_state(self, passage: Passage) -> str | None:
+        """What the text quotes from `self`, which the approver's view does not cover."""
+        treatments = passage.tool.treatments
+        fields = [f"{{{f}}}" for f in self._fields if treatments[_parameter_of(f)] == "owner"]
+        try:
+            return _Filler(passage).vformat("\0".join(fields), (), passage.values) or None
+        except Exception as error:
+            return impact_failed(error)
+
+
+class _Filler(Formatter):
+    def __init__(self, passage: Passage) -> None:
+        self._passage = passage
+
+    def get_field(self, field_name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        name = _parameter_of(field_name)
+        whole, treatment = kwargs[name], self._passage.tool.treatments[name]
+        if treatment == "hidden" or is_context(type(whole)):
+            raise KeyError(name)
+        if treatment == "secret":
+            return MASK, name
+        value = super().get_field(field_name, args, kwargs)[0]
+        secrets = self._passage.view.secrets
+        if treatment == "owner":
+            treatment = "plain"
+            secrets = [*View({name: whole}, Treatments({name: treatment})).secrets, *secrets]
+        if treatment == "plain" and any(map(marks_credential, _ATTRIBUTES.findall(field_name))):
+            treatment = "credential"
+        view = View({name: value}, Treatments({name: treatment}))
+        if view.conceals or view.flaw:
+            shown = view.arguments[name]
+            return shown if isinstance(shown, str) else to_json(shown), name
+        # The approver sees a plain argument in full anyway. Anything else may print a secret.
+        if secrets and not (value is whole and type(value) in (str, int, float)):
+            for text in str(value), repr(value):
+                if (clean := scrub(text, secrets)) != text:
+                    return clean, name
+        return value, name
+
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        return value if value is MASK else format(value, format_spec)
+
+
+def _parameter_of(field: str) -> str:
+    match = _PARAMETER.match(field)
+    assert match is not None
+    return match[0]
