@@ -1,25 +1,27 @@
 """`hitlguard demo --web`: a temporary inbox for the demo's agent."""
 
+from __future__ import annotations
+
 import tempfile
 import threading
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .._core.ask.question import AnyConfirmer
 from .inbox import announce_link
+
+if TYPE_CHECKING:
+    from ..store import ApprovalQueue
 
 
 def in_browser(play: Callable[[AnyConfirmer], int]) -> int:
     """Play the script with an inbox's queue as the confirmer, and serve until Ctrl-C."""
     from ..inbox import create_app
     from ..inbox._server import Server
-    from ..store import ApprovalQueue
 
-    with (
-        tempfile.TemporaryDirectory(prefix="hitlguard-inbox-") as folder,
-        closing(ApprovalQueue(Path(folder, "approvals.db"))) as queue,
-    ):
+    with _temporary_queue() as queue:
         server = Server(create_app(queue), "127.0.0.1", 0)
         serving = threading.Thread(target=server.serve_until_stopped, daemon=True)
         serving.start()
@@ -36,3 +38,16 @@ def in_browser(play: Callable[[AnyConfirmer], int]) -> int:
         finally:
             server.should_exit = True
             serving.join()
+
+
+@contextmanager
+def _temporary_queue() -> Iterator[ApprovalQueue]:
+    from ..store import ApprovalQueue
+
+    with tempfile.TemporaryDirectory(prefix="hitlguard-", ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "approvals.db")
+        with closing(ApprovalQueue(path)) as maker:
+            maker.count()
+        # A queue's watcher outlives its last wait, and must not make the removed file again.
+        with closing(ApprovalQueue(path, create=False)) as queue:
+            yield queue

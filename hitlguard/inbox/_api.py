@@ -27,6 +27,7 @@ from ._tokens import Holder, Role, Tokens
 from ._voting import cast_vote
 
 T = TypeVar("T")
+_Action = Callable[[Request, Holder, bytes], Response]
 
 # Twice the largest view of a call, which leaves room for JSON's escapes.
 _MAX_REQUEST_BYTES = 32 * 2**20
@@ -98,6 +99,12 @@ class Api:
             raise HTTPException(404, "there is no such request")
         return caller, entry
 
+    async def _post(self, request: Request, role: Role, limit: int, act: _Action) -> Response:
+        await run_in_threadpool(self._caller, request, role)
+        body = await read_body(request, limit)
+        # Asked again, because a body can be sent slowly enough to outlast its token.
+        return await run_in_threadpool(lambda: act(request, self._caller(request, role), body))
+
     def _list(self, request: Request) -> Response:
         caller = self._caller(request)
         search = _checked(_Search.model_validate, dict(request.query_params))
@@ -106,15 +113,13 @@ class Api:
         return reply({"requests": [entry.to_dict() for entry in entries]})
 
     async def _submit(self, request: Request) -> Response:
-        agent = await run_in_threadpool(self._caller, request, "agent")
-        body = await read_body(request, _MAX_REQUEST_BYTES)
+        return await self._post(request, "agent", _MAX_REQUEST_BYTES, self._store)
 
-        def store() -> Entry:
-            asked = _checked(records.Request.model_validate_json, body)
-            return _checked(lambda it: self._queue.submit(it, owner=agent.name), asked)
-
+    def _store(self, request: Request, agent: Holder, body: bytes) -> Response:
+        asked = _checked(records.Request.model_validate_json, body)
+        entry = _checked(lambda it: self._queue.submit(it, owner=agent.name), asked)
         # Even for a decided request, so that a repeated POST cannot use up an approval.
-        return _not_yet(request, (await run_in_threadpool(store)).id)
+        return _not_yet(request, entry.id)
 
     async def _get(self, request: Request) -> Response:
         caller, entry = await run_in_threadpool(self._find, request)
@@ -179,13 +184,9 @@ class Api:
         raise HTTPException(status, f"the request is already {entry.state}")
 
     async def _decide(self, request: Request) -> Response:
-        await run_in_threadpool(self._caller, request, "reviewer")
-        body = await read_body(request, MAX_DECISION_BYTES)
-        return await run_in_threadpool(self._vote, request, body)
+        return await self._post(request, "reviewer", MAX_DECISION_BYTES, self._vote)
 
-    def _vote(self, request: Request, body: bytes) -> Response:
-        # Asked again, because a body can be sent slowly enough to outlast its token.
-        reviewer = self._caller(request, "reviewer")
+    def _vote(self, request: Request, reviewer: Holder, body: bytes) -> Response:
         vote = _checked(_Vote.model_validate_json, body)
         if vote.approved and vote.version is None:
             raise HTTPException(400, "an approval needs the version that the reviewer saw")

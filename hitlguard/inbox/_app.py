@@ -79,6 +79,8 @@ def _fail(request: Request, error: Exception) -> Response:
     if page_of(request).startswith("/api/"):
         response = reply({"error": error.detail}, error.status_code)
     else:
-        response = render(request, "error.html", error.status_code, problem=sentence(error.detail))
+        # An application's `authenticate` may raise FastAPI's kind, whose detail can be anything.
+        problem = sentence(str(error.detail))
+        response = render(request, "error.html", error.status_code, problem=problem)
     response.headers.update(error.headers or {})
     return response

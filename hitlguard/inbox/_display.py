@@ -62,7 +62,9 @@ def spell(value: object) -> str:
     if isinstance(value, str):
         return value
     text = to_json(value)
-    return _item_per_line(value) if isinstance(value, list | dict) and text[_ONE_LINE:] else text
+    if len(text) <= _ONE_LINE or not isinstance(value, list | dict):
+        return text
+    return _item_per_line(value)[:-1].replace("\n", "\n  ") + f"\n{text[-1]}"
 
 
 def field_key(number: int, text: str) -> str:

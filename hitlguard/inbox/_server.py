@@ -38,7 +38,7 @@ class Server(uvicorn.Server):
         self.url = f"http://{shown}:{self._socket.getsockname()[1]}"
 
     def serve_until_stopped(self) -> None:
-        _allow_many_connections()
+        allow_many_connections()
         self.run([self._socket])
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -57,7 +57,7 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _allow_many_connections() -> None:
+def allow_many_connections() -> None:
     """Each waiting agent holds one, and the usual limit on open files is 1,024 or less."""
     if sys.platform != "win32":
         import resource

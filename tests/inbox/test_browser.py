@@ -167,6 +167,8 @@ def test_enter_decides_nothing_and_the_keyboard_alone_can_approve(site, visit):
     tab_to(page.get_by_label("Reason"))
     page.keyboard.type("one\ntwo\n")
     tab_to(button(page, "Approve"))
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("Press Space to approve")).to_be_visible()
     assert posts == []
     page.keyboard.press("Space")
     expect(page.locator(".outcome")).to_be_visible()
@@ -175,9 +177,11 @@ def test_enter_decides_nothing_and_the_keyboard_alone_can_approve(site, visit):
 
 def test_a_held_key_or_the_rest_of_a_double_click_does_not_approve(site, visit):
     page = visit(f"{site.url}/requests/{(id := site.ask())}", site.token["ops"])
-    page.keyboard.down("Enter")
-    button(page, "Approve").focus()
-    page.keyboard.down("Enter"), page.keyboard.up("Enter")
+    for key in ("Enter", "Space"):
+        page.keyboard.down(key)
+        button(page, "Approve").focus()
+        page.keyboard.down(key), page.keyboard.up(key)
+        button(page, "Approve").blur()
     button(page, "Approve").hover()
     page.mouse.down(click_count=2), page.mouse.up(click_count=2)
     button(page, "Deny").click()

@@ -50,7 +50,7 @@ def test_a_request_shows_its_impact_first_and_then_all_that_bears_on_it(site, op
     parts = [
         "High risk",
         "1 of 2 approvals",
-        "min left",
+        " left",
         "Sends 5 EUR",
         "amount5",
         "a new payee",

@@ -43,6 +43,11 @@ function isInUse() {
   return $("#rows :checked") || (aimed && !document.hidden);
 }
 
+// Only on a change, since replacing an element loses its focus and any click that has begun on it.
+function update(shown, fresh) {
+  if (shown && fresh && !shown.isEqualNode(fresh)) shown.replaceWith(fresh.cloneNode(true));
+}
+
 let latest;
 
 // While the list is in use no row moves: those that left stay greyed, and new ones go to the end.
@@ -52,8 +57,7 @@ function showRows(mayMove) {
   const [shown, fresh] = [keyed(rows), keyed($("#rows", latest).cloneNode(true))];
   for (const [key, row] of shown) {
     row.classList.toggle("gone", !fresh.has(key));
-    const votes = $(".muted", row);
-    if (votes && fresh.has(key)) votes.replaceWith($(".muted", fresh.get(key)));
+    if (fresh.has(key)) update($(".muted", row), $(".muted", fresh.get(key)));
   }
   for (const [key, row] of fresh) {
     if (!shown.has(key) && (mayMove || rows.children.length < MAX_ROWS)) rows.append(row);
@@ -61,8 +65,7 @@ function showRows(mayMove) {
   const isTidy = String([...keyed(rows).keys()]) === String([...fresh.keys()]);
   if (mayMove && !isTidy) rows.replaceChildren(...[...fresh].map(([key, row]) => shown.get(key) ?? row));
   $("#tidy").hidden = mayMove || isTidy;
-  const pager = $("#pager", latest);
-  if (!pager.isEqualNode($("#pager"))) $("#pager").replaceWith(pager.cloneNode(true));
+  update($("#pager"), $("#pager", latest));
   tick();
 }
 
@@ -102,9 +105,12 @@ if (list) {
   $("#tidy").onclick = () => showRows(true);
 }
 
-// A held key, or the second half of a double click, was meant for the page before this one.
+// Enter is pressed out of habit. A held key, or the second half of a double click, was meant for
+// the page before this one.
 const approve = $("[value=approve]");
-approve?.addEventListener("keydown", (event) => event.repeat && event.key !== "Tab" && event.preventDefault());
+approve?.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" || (event.key === " " && event.repeat)) event.preventDefault();
+});
 approve?.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
 
 for (const time of $$("time")) {

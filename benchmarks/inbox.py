@@ -1,0 +1,116 @@
+"""The inbox as `hitlguard serve` runs it, in its own process, over loopback."""
+
+import asyncio
+import logging
+import tempfile
+from contextlib import ExitStack, closing, suppress
+from itertools import count
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx2
+
+from hitlguard.inbox._server import allow_many_connections
+from hitlguard.store import ApprovalQueue
+from tests.inbox.support import Site, listed, served
+from tests.store.postgres import Missing, shared_server
+
+from .harness import interleave
+from .queue import approvekit, guarded, resume_time, theirs_to_review, transfer
+
+
+def serve(stack, url):
+    queue = stack.enter_context(closing(ApprovalQueue(url)))
+    return Site(queue, stack.enter_context(served(url)).url, stack)
+
+
+def page(site):
+    client = site.reviewer()
+    return lambda calls: sum(len(listed(client.get("/"))) == 25 for _ in range(calls))
+
+
+def api(site):
+    client = site.api("ops")
+    return lambda calls: sum(
+        len(client.get("/api/requests").json()["requests"]) == 50 for _ in range(calls)
+    )
+
+
+def listing(report, name, new):
+    few, many = (50, 100) if report.quick else (100, 10_000)
+    with ExitStack() as stack:
+        sites = {size: serve(stack, new()) for size in (few, many)}
+        for size, site in sites.items():
+            for _ in range(size):
+                site.ask(impact="Sends 5 EUR to acme", session_id="invoices")
+        for what, contender in (("the page", page), ("the API", api)):
+            times = interleave(
+                {size: contender(site) for size, site in sites.items()},
+                calls=1 if report.quick else 20,
+                rounds=1 if report.quick else 9,
+            )
+            path = f"list {many:,} open by {what}, {name}"
+            report.ratio(path, times[many] / 1e3, times[few] / 1e3, f"{few} open", "ms", at_most=2)
+
+
+def to_review(access):
+    """A reviewer's program, which decides through the API."""
+    url, token = access
+    headers = {"authorization": f"Bearer {token}"}
+    client = httpx2.Client(base_url=url, headers=headers, trust_env=False, timeout=60)
+    versions = {}
+
+    def pending():
+        found = client.get("/api/requests?tool=transfer").json()["requests"]
+        versions.update((each["id"], each["version"]) for each in found)
+        return [SimpleNamespace(**each) for each in found]
+
+    def approve(id):
+        vote = {"approved": True, "version": versions[id]}
+        client.post(f"/api/requests/{id}/decision", json=vote).raise_for_status()
+
+    return pending, approve
+
+
+async def resume_time_in_a_crowd(site, agents, calls):
+    """Each of the crowd is a real call, with its own connection and its own long poll."""
+
+    async def wait():
+        return True
+
+    tool = guarded(site.confirmer(), wait)
+    crowd = [asyncio.create_task(tool()) for _ in range(agents)]
+    while await asyncio.to_thread(site.queue.count, "pending") < agents:
+        assert not any(task.done() for task in crowd)
+        await asyncio.sleep(0.2)
+    access = site.url, site.token["ops"]
+    time = await asyncio.to_thread(resume_time, guarded(site.confirmer()), to_review, access, calls)
+    assert not any(task.done() for task in crowd)
+    for task in crowd:
+        task.cancel()
+    await asyncio.wait(crowd)
+    return time
+
+
+def run(report):
+    logging.getLogger("approvekit").setLevel(logging.ERROR)
+    allow_many_connections()
+    with tempfile.TemporaryDirectory() as folder:
+        numbers = count()
+        databases = {"SQLite": lambda: str(Path(folder, f"{next(numbers)}.db"))}
+        with suppress(Missing):
+            server = shared_server(durable=True)
+            databases["PostgreSQL"] = lambda: server.url(server.new_database())
+        if len(databases) == 1:
+            print("PostgreSQL is not installed, so it is not measured.")
+
+        for name, new in databases.items():
+            listing(report, name, new)
+        agents, calls = (10, 1) if report.quick else (1000, 20)
+        path = databases["SQLite"]()
+        theirs = resume_time(approvekit(path).guard(transfer), theirs_to_review, path, calls)
+        for name, new in databases.items():
+            with ExitStack() as stack:
+                ours = asyncio.run(resume_time_in_a_crowd(serve(stack, new()), agents, calls))
+            path = f"decision to resume, {agents:,} agents polling, {name}"
+            report.ratio(path, ours, theirs, "approvekit, default", "ms", at_most=0.1)
