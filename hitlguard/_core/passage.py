@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from .ask.question import Claim, Confirmer
     from .classify.ledger import History
     from .classify.totals import Reservation
+    from .record.telemetry import Channel
     from .settings import Settings
     from .tool import Tool
 
@@ -79,9 +80,7 @@ class Passage:
     span: Span | None = None
     scope: AbstractContextManager[object] = _NO_SPAN
     """Makes the call's span current."""
-    logs_events: bool = False
-    heard: bool = False
-    """Whether a listener or OpenTelemetry receives this call's events."""
+    channel: Channel | None = None
     brief: dict[str, Any] | None = None
     owed: tuple[Future[Any], ...] = ()
     """Records and claims that another thread is still writing."""

@@ -75,12 +75,14 @@ class Question:
         """Whether an answer could still run the tool. Any thread may ask."""
         return not self.deadline.passed() and not self.waiter.is_cancelled()
 
-    async def consult(self, function: Callable[[Request], object]) -> object:
+    def consult(self, function: Callable[[Request], Any]) -> Awaitable[object]:
         """Hand the request to a user's function, sync or async, within the deadline."""
         if is_async(function):
-            answer = function(self.request)
-        else:
-            answer = await self.waiter.call(partial(function, self.request), self.deadline)
+            return self.waiter.resolve(function(self.request), self.deadline)
+        return self._consult_blocking(function)
+
+    async def _consult_blocking(self, function: Callable[[Request], object]) -> object:
+        answer = await self.waiter.call(partial(function, self.request), self.deadline)
         if answer is not True and isawaitable(answer):
             return await self.waiter.resolve(answer, self.deadline)
         return answer

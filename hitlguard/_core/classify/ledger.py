@@ -48,6 +48,12 @@ class Limits:
                 raise ValueError(f"Limits.{name} must be a whole number above 0, not {value!r}")
 
 
+class _Meter(deque[float]):
+    """The times of a tool's latest calls."""
+
+    last_above = 0.0
+
+
 class History:
     """One session's past, in one guard."""
 
@@ -63,23 +69,24 @@ class History:
         self.suspects: set[tuple[str, str]] = set()
         self.tabs: dict[object, Tab] = {}
         self._prompts: list[float] = []
-        self._calls: dict[str, deque[float]] = {}
-        self._spiking: dict[str, float] = {}
+        self._meters: dict[str, _Meter] = {}
 
     def starts_spike(self, tool: str, limit: int) -> bool:
-        """Count a call. True once for each stretch of time above `limit` calls a minute."""
+        """Count a call. True once for each stretch of time above `limit` calls a minute.
+
+        It takes no lock, since the worst that a race can do is to repeat an alert.
+        """
+        meter = self._meters.get(tool)
+        if meter is None or meter.maxlen != limit:
+            if len(self._meters) >= _METERED_TOOLS:
+                self._meters.clear()
+            meter = self._meters[tool] = _Meter(maxlen=limit)
         moment = time.time()
-        calls = self._calls.get(tool)
-        if calls is None or calls.maxlen != limit:
-            if len(self._calls) >= _METERED_TOOLS:
-                self._calls.clear()
-                self._spiking.clear()
-            calls = self._calls[tool] = deque(maxlen=limit)
-        above = len(calls) == limit and moment - calls[0] < 60
-        calls.append(moment)
+        above = len(meter) == limit and moment - meter[0] < 60
+        meter.append(moment)
         if not above:
             return False
-        last, self._spiking[tool] = self._spiking.get(tool, 0.0), moment
+        last, meter.last_above = meter.last_above, moment
         return moment - last >= 60
 
     def take_prompt(self, limits: Limits) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ..errors import Refusal
@@ -30,14 +31,13 @@ def watch(call: Passage) -> None:
             )
         return
     limit = ledger.limits.calls_per_minute
-    with ledger.lock:
-        spike = history.starts_spike(call.tool.name, limit)
-        forgotten = ledger.forgotten.popleft() if ledger.forgotten else None
-    if spike:
+    if history.starts_spike(call.tool.name, limit):
         trail.alert(call, "spike", f"more than {limit} calls to this tool in a minute")
-    if forgotten:
-        user, id = forgotten
-        trail.alert(call, "evicted", f"the rejections of session {id!r} of {user!r} were forgotten")
+    if ledger.forgotten:
+        with suppress(IndexError):  # Another thread took it.
+            user, id = ledger.forgotten.popleft()
+            why = f"the rejections of session {id!r} of {user!r} were forgotten"
+            trail.alert(call, "evicted", why)
 
 
 def open_request(call: Passage, *, prompts: bool) -> None:

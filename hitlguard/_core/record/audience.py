@@ -8,18 +8,13 @@ from functools import partial
 from types import CoroutineType
 from typing import Any
 
-from opentelemetry.trace import Span
-
-from ..bind.views import to_json
 from ..clock import now
 from ..records import AuditEvent
-from ..text import visible
-from . import telemetry
+from .line import line
 from .notices import Courier
+from .telemetry import Channel, wants_logs
 
 log = logging.getLogger("hitlguard.audit")
-
-_MAX_ARGUMENTS = 200
 
 
 class DurableListener(ABC):
@@ -49,7 +44,7 @@ class Audience:
         self.announces_requests = getattr(notify, "waiting", False) is True
 
     def tell(
-        self, event: AuditEvent, span: Span | None, logs_events: bool, notice: bool
+        self, event: AuditEvent, channel: Channel | None, notice: bool
     ) -> tuple[Future[Any], ...]:
         """Deliver an event, and return the writes that are unfinished or have failed."""
         owed: tuple[Future[Any], ...] = ()
@@ -60,16 +55,16 @@ class Audience:
                     raise TypeError("an audit listener is never awaited, so it recorded nothing")
             except Exception as error:
                 owed += (_failure(error),)
-        if self._listeners_only and not (span or logs_events or notice or owed):
+        if self._listeners_only and not (channel or notice or owed):
             return owed
         for durable in self._durable:
             try:
                 owed += (durable.submit(event),)
             except Exception as error:
                 owed += (_failure(error),)
-        if span or logs_events:
+        if channel and channel.is_heard:
             try:
-                telemetry.emit(event, describe if logs_events else None, span)
+                channel.emit(event)
             except Exception as error:
                 owed += (_failure(error),)
         for write in owed:
@@ -77,16 +72,16 @@ class Audience:
         if notice and self._courier:
             self._courier.post(event)
         if notice and not self._courier:
-            log.warning("%s", describe(event))
-        elif not (self.has_listeners or logs_events or (span and span.is_recording())):
+            log.warning("%s", line(event))
+        elif not (self.has_listeners or (channel and channel.is_heard)):
             important = event.tier > 1 or event.type == "alert"
-            log.log(logging.WARNING if important else logging.INFO, "%s", describe(event))
+            log.log(logging.WARNING if important else logging.INFO, "%s", line(event))
         return owed
 
     def alert(self, outcome: str, reason: str, *, notice: bool = True) -> None:
         """Raise an alert that belongs to no call."""
         event = AuditEvent("alert", now(), "", "", 0, {}, outcome=outcome, reason=reason)
-        self.tell(event, None, telemetry.wants_logs(), notice)
+        self.tell(event, Channel(wants_logs()), notice)
 
     def _report_undelivered(self, reason: str) -> None:
         self.alert("undelivered", reason, notice=False)
@@ -100,26 +95,4 @@ def _failure(error: Exception) -> Future[Any]:
 
 def _log_if_lost(event: AuditEvent, write: Future[Any]) -> None:
     if error := write.exception():
-        log.error("%s (an audit listener raised %s)", describe(event), type(error).__name__)
-
-
-def describe(event: AuditEvent) -> str:
-    """One short line that is safe to print."""
-    line = f"hitlguard {event.type}:"
-    if event.tool:
-        arguments = to_json(event.arguments)
-        if len(arguments) > _MAX_ARGUMENTS:
-            arguments = f"{arguments[:_MAX_ARGUMENTS]}... ({len(arguments)} characters)"
-        line += f" {event.tool} {arguments} tier={event.tier}"
-    if event.outcome and event.outcome != event.type:
-        line += f" outcome={event.outcome}"
-    for label, value in (
-        ("by", event.by),
-        ("promoted_by", event.promoted_by),
-        ("agent_says" if event.type in ("requested", "planned") else "reason", event.reason),
-        ("summary", event.summary),
-        ("error", event.error),
-    ):
-        if value:
-            line += f" {label}={to_json(value)}"
-    return visible(line)
+        log.error("%s (an audit listener raised %s)", line(event), type(error).__name__)

@@ -8,13 +8,16 @@ from collections.abc import Callable
 from contextvars import Token
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from itertools import compress
+from typing import Any, get_args
 
-from opentelemetry import context, metrics, trace
-from opentelemetry.trace import Span, StatusCode
+from opentelemetry import metrics, trace
+from opentelemetry.context import Context, attach, detach
+from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from ..bind.views import to_json
-from ..records import AuditEvent
+from ..records import AuditEvent, EventType
+from .line import line
 
 # The module became public in 1.46, and its earlier name warns from then on.
 logs = import_module(
@@ -41,12 +44,14 @@ _ATTRIBUTES = {
     "call_id": "gen_ai.tool.call.id",
     "error": "error.type",
 }
-_FIELDS = [
-    (index, _ATTRIBUTES.get(field, f"hitlguard.{field}"))
-    for index, field in enumerate(AuditEvent._fields)
-    if field not in ("type", "time")
-]
-_WARNINGS = frozenset(["auto_approved", "timeout", "refused", "failed", "alert"])
+_KEYS = ["type", "time", *(_ATTRIBUTES.get(f, f"hitlguard.{f}") for f in AuditEvent._fields[2:])]
+_WARNINGS = ("auto_approved", "timeout", "refused", "failed", "alert")
+_KINDS = {
+    type: (f"hitlguard.{type}", logs.SeverityNumber[level], level)
+    for type in get_args(EventType)
+    for level in ["WARN" if type in _WARNINGS else "INFO"]
+}
+INTERNAL = SpanKind.INTERNAL
 
 
 def _has_log_provider() -> bool:
@@ -75,48 +80,64 @@ class ToolSignals(dict[tuple[int, str], dict[str, Any]]):
 class Current:
     """Makes a span current. Unlike `use_span`, it never copies an exception's text onto it."""
 
-    __slots__ = ("_ends", "_span", "_token")
-    _token: Token[context.Context]
+    __slots__ = ("_ends", "_token", "context")
+    _token: Token[Context]
 
     def __init__(self, span: Span, *, ends: bool = False) -> None:
-        self._span, self._ends = span, ends
+        self.context = trace.set_span_in_context(span)
+        self._ends = span if ends else None
 
     def __enter__(self) -> None:
-        self._token = context.attach(trace.set_span_in_context(self._span))
+        self._token = attach(self.context)
 
     def __exit__(self, *_: object) -> None:
-        context.detach(self._token)
+        detach(self._token)
         if self._ends:
-            self._span.end()
+            self._ends.end()
 
 
-def child(parent: Span, name: str, attributes: dict[str, Any]) -> Current:
-    span = tracer.start_span(name, trace.set_span_in_context(parent), attributes=attributes)
-    return Current(span, ends=True)
+class Channel:
+    """Where one call's events go: onto its span, into log events, or both."""
 
+    __slots__ = ("_arguments", "_context", "_json", "_logs", "_span", "is_heard")
 
-def emit(event: AuditEvent, body: Callable[[AuditEvent], str] | None, span: Span | None) -> None:
-    """Add the event to the span, and with `body` also send it as a log event."""
-    name = f"hitlguard.{event.type}"
-    attributes: dict[str, Any] = {
-        key: to_json(value) if type(value) is dict else value
-        for index, key in _FIELDS
-        if (value := event[index]) is not None and value != ()
-    }
-    timestamp = round(event.time.timestamp() * 1e6) * 1000
-    if span:
-        span.add_event(name, attributes, timestamp)
-    if body:
-        severity = logs.SeverityNumber.WARN if event.type in _WARNINGS else logs.SeverityNumber.INFO
-        _logger.emit(
-            timestamp=timestamp,
-            context=trace.set_span_in_context(span) if span else None,
-            severity_number=severity,
-            severity_text=severity.name,
-            body=body(event),
-            attributes=attributes,
-            event_name=name,
-        )
+    def __init__(
+        self, logs: bool, span: Span | None = None, context: Context | None = None
+    ) -> None:
+        self._context = context
+        self._span = span if span and span.is_recording() else None
+        self._logs = logs
+        self._arguments: object = None
+        self.is_heard = logs or self._span is not None
+
+    def child(self, name: str, attributes: dict[str, Any]) -> Current:
+        return Current(tracer.start_span(name, self._context, INTERNAL, attributes), ends=True)
+
+    def emit(self, event: AuditEvent) -> None:
+        if event.arguments is not self._arguments:
+            self._arguments, self._json = event.arguments, to_json(event.arguments)
+        name, severity, severity_text = _KINDS[event.type]
+        # Empty fields are left out, but for those that mean something when empty.
+        attributes: dict[str, Any] = dict(compress(zip(_KEYS, event, strict=False), event))
+        del attributes["type"], attributes["time"]
+        attributes["hitlguard.arguments"] = self._json
+        if event.response_ms is not None:
+            attributes["hitlguard.response_ms"] = event.response_ms
+        if event.arguments_before is not None:
+            attributes["hitlguard.arguments_before"] = to_json(event.arguments_before)
+        timestamp = round(event.time.timestamp() * 1e6) * 1000
+        if self._span:
+            self._span.add_event(name, attributes, timestamp)
+        if self._logs:
+            _logger.emit(
+                timestamp=timestamp,
+                context=self._context,
+                severity_number=severity,
+                severity_text=severity_text,
+                body=line(event, self._json),
+                attributes=attributes,
+                event_name=name,
+            )
 
 
 def end(span: Span, attributes: dict[str, Any], error: str | None) -> None:

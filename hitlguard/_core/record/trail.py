@@ -16,6 +16,7 @@ from ..text import wellformed
 from . import telemetry
 from .audience import log
 from .brief import MAX_SENTENCE, sentence, shorten
+from .telemetry import INTERNAL
 
 if TYPE_CHECKING:
     from ..ask.waiting import Waiter
@@ -28,19 +29,23 @@ _new_tuple = tuple.__new__
 
 def begin(call: Passage) -> None:
     signals = call.tool.signals
-    span = telemetry.tracer.start_span(signals.span_name, attributes=signals.identity)
-    heard = call.settings.audience.has_listeners
+    span = telemetry.tracer.start_span(signals.span_name, None, INTERNAL, signals.identity)
     if span is not INVALID_SPAN:
-        call.span, call.scope = span, telemetry.Current(span)
-        heard = heard or span.is_recording()
-    if telemetry.wants_logs():
-        call.logs_events = heard = True
-    call.heard = heard
+        call.span = span
+        call.scope = scope = telemetry.Current(span)
+        call.channel = telemetry.Channel(telemetry.wants_logs(), span, scope.context)
+    elif telemetry.wants_logs():
+        call.channel = telemetry.Channel(logs=True)
 
 
 def before_run(call: Passage) -> None:
     """Copy the arguments before the body can change them, if anyone will read the record."""
-    if call.heard or call.tier > 1 or log.isEnabledFor(logging.INFO):
+    if (
+        call.settings.audience.has_listeners
+        or call.tier > 1
+        or (call.channel and call.channel.is_heard)
+        or log.isEnabledFor(logging.INFO)
+    ):
         call.brief = shorten(call.view, call.tool.treatments)
 
 
@@ -92,7 +97,7 @@ def record(
     )
     # In the order of `AuditEvent`, whose own constructor takes three times as long.
     event = _new_tuple(AuditEvent, fields)
-    if owed := call.settings.audience.tell(event, call.span, call.logs_events, notice):
+    if owed := call.settings.audience.tell(event, call.channel, notice):
         call.owed += owed
 
 
@@ -184,21 +189,22 @@ def alert(call: Passage, outcome: str, reason: str) -> None:
 
 
 def confirming(call: Passage) -> AbstractContextManager[object]:
-    if call.span is None:
+    if call.span is None or call.channel is None:
         return call.scope
     attributes = {**call.tool.signals.identity, "hitlguard.request.id": call.id}
-    return telemetry.child(call.span, f"confirm {call.tool.name}", attributes)
+    return call.channel.child(f"confirm {call.tool.name}", attributes)
 
 
 def end(call: Passage, outcome: str, error: BaseException | None = None) -> None:
     """Close what the call holds: its claims and its span."""
     if call.claims:
         call.owed += tuple(filter(None, [claim.close(outcome) for claim in call.claims]))
-    attributes = call.tool.signals[call.tier, outcome]
-    telemetry.calls.add(1, attributes)
+    telemetry.calls.add(1, call.tool.signals[call.tier, outcome])
     if call.span:
         session = call.session
-        ids = {
+        attributes = {
+            "hitlguard.tier": call.tier,
+            "hitlguard.outcome": outcome,
             "hitlguard.request.id": call.id,
             "gen_ai.tool.call.id": call.call_id,
             "gen_ai.conversation.id": session and session.id,
@@ -212,7 +218,7 @@ def end(call: Passage, outcome: str, error: BaseException | None = None) -> None
             if outcome == "error"
             else None
         )
-        telemetry.end(call.span, {**attributes, **{k: v for k, v in ids.items() if v}}, kind)
+        telemetry.end(call.span, {key: value for key, value in attributes.items() if value}, kind)
 
 
 async def settle(call: Passage, waiter: Waiter, *, or_refuse: bool = False) -> None:
