@@ -21,13 +21,17 @@ from ._shield import form_of, root_of
 
 # In characters.
 _LONG, _HEAD, _TAIL = 3000, 1500, 500
+_IN_BLOCK = 20_000
 _ONE_LINE = 60
 _GLIMPSE = 200
 # Past this, an element for each marker would be more than a browser can lay out.
 _MAX_HIGHLIGHTED = 100_000
+# Past this many items, a line for each takes seconds to write and to lay out.
+_MAX_LINES = 10_000
 # `visible` escapes its own brackets, so these match only real markers.
 _MARKER = re.compile("⟨[^⟩]*⟩")
-_LINE_BREAK = re.compile(r"⟨\\n(?: x\d+)?⟩(?:</mark>)?")
+_LINE_BREAKS = re.compile(r"(\n+)")
+_BLOCK = Markup("<span class=block>{}</span>")
 _FOLDED = Markup("{}<details class=fold><summary>{:,} more characters</summary>{}</details>{}")
 
 STATES = {
@@ -62,7 +66,7 @@ def spell(value: object) -> str:
     if isinstance(value, str):
         return value
     text = to_json(value)
-    if len(text) <= _ONE_LINE or not isinstance(value, list | dict):
+    if len(text) <= _ONE_LINE or not isinstance(value, list | dict) or len(value) > _MAX_LINES:
         return text
     return _item_per_line(value)[:-1].replace("\n", "\n  ") + f"\n{text[-1]}"
 
@@ -83,19 +87,24 @@ def _whole(text: object, is_json: bool = False) -> Markup:
     if len(text) <= _LONG:
         return _marked(text, is_json)
     head, middle, tail = text[:_HEAD], text[_HEAD:-_TAIL], text[-_TAIL:]
-    return _FOLDED.format(
-        _marked(head, is_json), len(middle), _marked(middle, is_json), _marked(tail, is_json)
+    # In blocks, of which a browser lays out only those in view.
+    blocks = Markup().join(
+        _BLOCK.format(_marked(middle[at : at + _IN_BLOCK], is_json, at < _MAX_HIGHLIGHTED))
+        for at in range(0, len(middle), _IN_BLOCK)
     )
+    return _FOLDED.format(_marked(head, is_json), len(middle), blocks, _marked(tail, is_json))
 
 
-def _marked(text: str, is_json: bool) -> Markup:
+def _marked(text: str, is_json: bool, highlight: bool = True) -> Markup:
+    # By line, since `visible` is many times quicker on a text that needs no marker.
+    parts = _LINE_BREAKS.split(text)
+    parts[::2] = map(visible, parts[::2])
     # In JSON, a real line break is only layout.
-    html = str(escape("\n".join(map(visible, text.split("\n"))) if is_json else visible(text)))
-    if "⟨" not in html:
-        return Markup(html)
-    if len(text) <= _MAX_HIGHLIGHTED:
-        html = _MARKER.sub(r"<mark>\g<0></mark>", html)
-    return Markup(_LINE_BREAK.sub("\\g<0>\n", html))
+    if not is_json:
+        markers = {breaks: f"{visible(breaks)}\n" for breaks in set(parts[1::2])}
+        parts[1::2] = map(markers.__getitem__, parts[1::2])
+    html = escape("".join(parts))
+    return Markup(_MARKER.sub(r"<mark>\g<0></mark>", html)) if highlight else html
 
 
 def _glimpse(value: object) -> str:

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from hitlguard import Decision, Denied, session
+from hitlguard.inbox import Tokens
 from tests.inbox.support import Site, as_json, httpx2, served
 from tests.store.support import age, asked, eventually
 from tests.support import Tools, in_background
@@ -133,6 +134,27 @@ def test_a_token_that_is_revoked_during_a_poll_gets_no_approval(site, sync):
     assert "401" in call.result().reason
 
 
+@pytest.mark.parametrize("name", ["bot", "ops"])
+def test_a_token_that_is_revoked_while_its_body_arrives_changes_nothing(site, monkeypatch, name):
+    id, checked, holder = site.ask(), threading.Event(), Tokens.holder
+    path, body = ("", as_json()) if name == "bot" else (f"/{id}/decision", {"approved": False})
+
+    def noted(*args):
+        found = holder(*args)
+        checked.set()
+        return found
+
+    def slowly():
+        yield b" "
+        checked.wait()
+        site.tokens.revoke(name)
+        yield json.dumps(body).encode()
+
+    monkeypatch.setattr(Tokens, "holder", noted)
+    assert site.api(name).post(f"/api/requests{path}", content=slowly()).status_code == 401
+    assert [request.id for request in site.queue.pending()] == [id]
+
+
 def test_a_withdrawal_counts_as_silence_only_if_nobody_answered(site, url):
     def withdraw(id):
         return site.api("bot").delete(f"/api/requests/{id}")
@@ -240,7 +262,8 @@ def test_a_waiting_call_survives_a_restart(queue, url, stack, sync, ending):
         id = asked(queue)
         getattr(server, ending)()
         assert server.communicate()[1] == ""
-    with served(url, port=server.url.rpartition(":")[2]):
+    with served(url, port=server.url.rpartition(":")[2]) as server:
+        assert "link=" not in server.said
         site.approve(id)
         assert call.result() == (5000, "acme")
 

@@ -59,6 +59,7 @@ def visit(browser):
     def visit(url, token=None, **options):
         contexts.append(browser.new_context(**options))
         page = contexts[-1].new_page()
+        page.clock.install()
         page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda said: "Security Policy" in said.text and errors.append(said.text))
         page.goto(url)
@@ -81,6 +82,11 @@ def sign_in(page, token):
 
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
+
+
+def hurry(page):
+    """Skip the wait for the page's next refresh. Its clock runs on as usual."""
+    page.clock.fast_forward(2000)
 
 
 def soon():
@@ -199,10 +205,12 @@ def test_an_update_moves_no_row_while_the_list_is_in_use(site, visit, device):
     place = second.bounding_box()
     site.approve(first)
     site.ask(tool="urgent", expires_at=soon())
+    hurry(page)
     expect(tools).to_have_text(["first", "second", "urgent"])
     expect(page.locator(".gone .tool")).to_have_text("first")
     assert second.bounding_box() == place
     button(page, "Sort again").tap() if device else page.mouse.move(0, 0)
+    hurry(page)
     expect(tools).to_have_text(["urgent", "second"])
 
 
@@ -212,6 +220,7 @@ def test_select_all_denies_what_was_listed_and_not_what_arrived_since(site, visi
     page.get_by_label("Select all").check()
     page.get_by_label("Reason for the agents").fill("Not today")
     late = site.ask(expires_at=soon())
+    hurry(page)
     expect(page.locator(".row")).to_have_count(3)
     button(page, "Deny selected").click()
     expect(page.get_by_text("Denied 2 requests.")).to_be_visible()
@@ -224,6 +233,7 @@ def test_an_open_request_says_when_it_changes_and_a_reload_keeps_what_was_typed(
     page = visit(f"{site.url}/requests/{id}", site.token["ops"])
     page.get_by_label("Reason").fill("half a thought")
     site.approve(id, by="finance", arguments={"amount": 6})
+    hurry(page)
     expect(page.locator("#news")).to_contain_text("has a new vote or edit")
     expect(page.locator("#arguments .value")).to_have_text("5")
     button(page, "Reload").click()
@@ -231,6 +241,7 @@ def test_an_open_request_says_when_it_changes_and_a_reload_keeps_what_was_typed(
     expect(page.get_by_label("Reason")).to_have_value("half a thought")
     expect(page.get_by_text("What you typed")).to_have_count(0)
     site.tokens.revoke("ops")
+    hurry(page)
     expect(page.locator("#news")).to_contain_text("You are signed out")
 
 
@@ -267,6 +278,7 @@ def test_under_a_prefix_a_link_from_another_site_ends_on_its_request(queue, stac
     page.get_by_text("Back to open requests").click()
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
     site.ask(tool="later")
+    hurry(page)
     expect(page.locator(".row .tool")).to_have_text("later")
 
 

@@ -1,13 +1,14 @@
 """What the pages say and do, with no script running."""
 
 import datetime as dt
-import html
+from queue import SimpleQueue
 
 import pytest
 from hypothesis import given, settings
 
-from hitlguard import Decision, dry_run
-from tests.inbox.support import HOSTILE, form_in, listed, press, text_of
+from hitlguard import Decision, Guard, dry_run
+from hitlguard.notifiers import AppriseNotifier
+from tests.inbox.support import HOSTILE, form_in, listed, press, running, text_of
 from tests.store.support import age, asked, sql
 from tests.support import Tools, any_text, in_background
 
@@ -62,10 +63,40 @@ def test_a_request_shows_its_impact_first_and_then_all_that_bears_on_it(site, op
     assert "High risk" not in text_of(ops.get(f"/requests/{site.ask(tier=2)}"))
 
 
+def test_an_argument_shows_its_label_until_it_is_edited(site, ops):
+    id = site.ask(arguments={"level": 1}, labels={"level": "Level.LOW"}, editable=["level"])
+    page = ops.get(f"/requests/{id}")
+    assert "level (Level.LOW)1" in text_of(page)
+    assert "Level.LOW" not in press(ops, page, "preview", "2").text
+
+
+def test_the_link_in_a_notification_leads_to_its_request(site, ops, stack):
+    from starlette.requests import Request
+    from starlette.responses import Response
+
+    pytest.importorskip("apprise", reason="the notify extra is not installed")
+    messages = SimpleQueue()
+
+    async def chat(scope, receive, send):
+        if scope["type"] == "http":
+            messages.put(await Request(scope, receive).json())
+            await Response()(scope, receive, send)
+
+    service = stack.enter_context(running(chat)).replace("http", "json")
+    notify = AppriseNotifier(service, link=f"{site.url}/requests/{{id}}", gap=0.01)
+    guard = Guard(confirmer=site.confirmer(), notify=notify)
+    call = in_background(guard.check, "transfer", {"amount": 5})
+    link = messages.get()["message"].partition("Review: ")[2]
+    asked(site.queue)
+    press(ops, ops.get(link), "approve")
+    assert call.result() == {"amount": 5}
+
+
 def test_an_edit_is_shown_as_a_diff_before_any_button_can_approve_it(site, ops):
     id = site.ask(**AMOUNT)
     preview = press(ops, ops.get(f"/requests/{id}"), "approve", "4", reason="less")
     assert "<del>5</del>" in preview.text and "<ins>4</ins>" in preview.text
+    assert "Nothing is approved yet" in preview.text
     changed_again = press(ops, preview, "approve", "3")
     assert "<ins>3</ins>" in changed_again.text
     assert "Nothing is changed" in text_of(press(ops, preview, "approve", "5"))
@@ -194,6 +225,7 @@ def test_hostile_text_in_any_field_stays_text_on_every_page(site, ops):
         **dict.fromkeys(texts, HOSTILE),
         arguments={HOSTILE: HOSTILE, "nested": {HOSTILE: [HOSTILE]}},
         editable=[HOSTILE, "nested"],
+        labels={"nested": HOSTILE},
         triggers=[HOSTILE],
         approvers=[HOSTILE, "ops"],
         denied_before=[{"tool": HOSTILE, "arguments": {HOSTILE: 1}, "by": HOSTILE}],
@@ -222,10 +254,10 @@ def test_any_text_comes_back_from_the_form_unchanged(site, ops):
 
 
 def test_a_huge_argument_and_a_long_plan_are_shown_in_full(site, ops):
-    text = "".join(f"<{number:07}>." for number in range(1_000_000))
+    text = "".join(f"<{number:07}>".ljust(100, ".") for number in range(100_000))
     id = site.ask(arguments={"text": text, "n": 1}, editable=["text", "n"])
     page = ops.get(f"/requests/{id}")
-    assert text[1500:-500] in html.unescape(page.text) and "9,998,000 more" in page.text
+    assert text[1500:] in text_of(page) and "9,998,000 more" in page.text
     assert "too long for a form" in page.text and len(ops.get("/").text) < 20_000
     assert "Approved by ops" in press(ops, page, "approve").text.replace("<bdi>", "")
     steps = [step(number=number + 1, arguments={"n": number}) for number in range(5000)]
