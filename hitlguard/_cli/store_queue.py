@@ -99,7 +99,7 @@ def _show(arguments: argparse.Namespace) -> int:
     if not is_open:
         title = "EDITED CALL" if entry.changes else "APPROVAL NEEDED"
         lines[0] = lines[0].replace(title, entry.state.upper().center(len(title)))
-    facts = [f"Request {entry.id} is {entry.state}" + (f": {entry.note}" if entry.note else "")]
+    facts = [f"Request {entry.id}: {entry.state}" + (f" ({entry.note})" if entry.note else "")]
     facts += [f"Asked {common.stamp(entry.asked_at)}, version {entry.version}", *_history(entry)]
     if is_open and request.editable:
         facts.append(f"Editable: {', '.join(request.editable)}")

@@ -12,12 +12,14 @@ from typing import Any
 from .._core.clock import now, to_seconds
 from .._core.record import telemetry
 from .._core.record.audience import DurableListener
-from .._core.records import AuditEvent
+from .._core.record.brief import sentence
+from .._core.records import AuditEvent, Decision
 from . import _chains
 from ._chains import COLUMNS, PAGE, Head, Progress, Verification
 from ._db.database import Location, database_at
 from ._db.driver import Row, StoreError, Tx, label, pack, to_micros
 from ._db.lanes import Lane
+from ._db.watcher import log
 from ._search import bound
 
 _BATCH = 500
@@ -123,6 +125,28 @@ class Journal(DurableListener):
         with suppress(Exception):  # The events are safe, whatever an exporter does.
             _publish(head)
         return [None] * len(events)
+
+
+def record_rejection(journal: Journal, id: str, decision: Decision) -> None:
+    """Add a no on a deferred request to the journal, if that holds the request.
+
+    No guard would, unless the agent happened to try the call again.
+    """
+    try:
+        for asked in journal.events(request=id, type="requested"):
+            answer = asked._replace(
+                type="rejected",
+                time=now(),
+                outcome="rejected",
+                by=sentence(", ".join(decision.names)) or None,
+                reason=decision.reason and sentence(decision.reason),
+                response_ms=max((now() - asked.time).total_seconds(), 0.0) * 1000,
+                triggers=(),
+                impact=None,
+            )
+            journal(answer)
+    except StoreError as error:  # The no stands, and the queue has it.
+        log.error("hitlguard: the rejection of %s is not in the journal (%s)", id, error)
 
 
 def _append(tx: Tx, rows: list[Row], head: Head) -> None:

@@ -188,6 +188,13 @@ def renew(tx: Tx, seq: int, runner: str) -> None:
     tx.change(sql, _lease_from(tx.now()), seq, runner)
 
 
+def finish(tx: Tx, seq: int, runner: str, state: State, note: str | None) -> bool:
+    """Record how a run ended. False if it is not this runner's, or has ended already."""
+    running = "seq = ? AND runner = ? AND state = 'running'"
+    sql = f"UPDATE hitlguard_requests SET state = ?, note = ? WHERE {running}"
+    return tx.change(sql, state, note, seq, runner) == 1
+
+
 def lock(tx: Tx, seen: Entry) -> Entry:
     """Read an entry again, and keep others from changing it."""
     entry = find(tx, seen.id, seen.row.round, lock=True)

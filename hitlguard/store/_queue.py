@@ -16,6 +16,7 @@ from ._db.driver import Tx, key_of
 from ._deciding import Receipt
 from ._deferred import Deferred
 from ._entries import Entry, find
+from ._journal import Journal, record_rejection
 from ._replay import Run
 from ._search import Filter, Wanted
 from ._states import UNRUN
@@ -38,6 +39,7 @@ class ApprovalQueue(Confirmer):
         self.ttl = to_seconds("ttl", ttl)
         self.database = database_at(url, create)
         self.deferred = Deferred(self.database, self.ttl)
+        self._journal = Journal(url, create=create)
 
     def __repr__(self) -> str:
         return f"<ApprovalQueue {self.database.name}>"
@@ -99,7 +101,10 @@ class ApprovalQueue(Confirmer):
         """Answer a request. With the `version` that was shown, a changed one is left open."""
         checked = _deciding.checked_vote(decision)
         known = id if _moves.is_id(id) else ""
-        return self.database.write(lambda tx: _deciding.vote(tx, known, checked, version))
+        receipt = self.database.write(lambda tx: _deciding.vote(tx, known, checked, version))
+        if receipt and receipt.entry and receipt.entry.deferred and not checked.approved:
+            record_rejection(self._journal, id, checked)
+        return receipt
 
     def lift_stop(self, session: str, user: str | None = None, *, owner: str | None = None) -> bool:
         """Let a stopped session ask again, and return whether it was stopped."""

@@ -11,7 +11,6 @@ import json
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from copy import deepcopy
 from typing import Any
 
 from pydantic import BaseModel
@@ -28,6 +27,8 @@ from ._db.driver import key_of
 
 Step = dict[str, Any]
 """How to get one parameter's value. "how" is json, typed, bytes, secret or hidden."""
+
+_SCALARS = frozenset([str, int, float, bool, type(None)])
 
 
 def cannot_defer(why: str, remedy: str) -> Refusal:
@@ -52,11 +53,12 @@ def _step_for(call: Passage, name: str, value: Any) -> Step:
         )
     shown = view.arguments[name]
     if name not in view.inexact:
-        fields_set = [sorted(model.model_fields_set) for model in _models(value)]
-        for step in ({"how": "json"}, {"how": "typed", "set": fields_set}):
-            with suppress(Exception):
-                if _same(_read(tool, name, step, shown), value):
-                    return step
+        if _same(shown, value):
+            return {"how": "json"}
+        step = {"how": "typed", "set": [sorted(each.model_fields_set) for each in _models(value)]}
+        with suppress(Exception):
+            if _same(_read(tool, name, step, shown), value):
+                return step
     elif MASK in to_json(shown):
         # An object that prints its address would never match its hash in another process.
         if not View({name: value}, tool.treatments).contains(" at 0x"):
@@ -120,6 +122,8 @@ def _masked(call: Passage) -> set[str]:
 
 
 def _fingerprint(call: Passage, names: set[str]) -> str:
+    if not call.view.inexact:
+        return call.view.fingerprint()  # The gate has worked this out, or will.
     values = {name: call.values[name] for name in sorted(names)}
     return View(values, call.tool.treatments).fingerprint()
 
@@ -136,7 +140,7 @@ def _read(tool: Tool, name: str, step: Step, shown: Any) -> Any:
     if step["how"] == "bytes":
         return base64.b64decode(step["data"])
     if step["how"] == "json":
-        return deepcopy(shown)
+        return shown if type(shown) in _SCALARS else json.loads(json.dumps(shown))
     value = tool.editor.adapter(name).validate_json(json.dumps(shown), by_name=True)
     # The view lists every field, and a tool may act only on those that its caller set.
     for model, names in zip(_models(value), step["set"], strict=True):
@@ -165,19 +169,22 @@ def _models(value: Any) -> Iterator[BaseModel]:
     if isinstance(value, BaseModel):
         yield value
     for part in _parts(value) or ():
-        yield from _models(part)
+        if type(part) not in _SCALARS:
+            yield from _models(part)
 
 
 def _same(one: Any, other: Any) -> bool:
     """Stricter than `==`, for which 1 is 1.0 and a time is itself in any zone."""
     if type(one) is not type(other):
         return False
+    if type(one) in _SCALARS:
+        return bool(one == other)
     if (parts := _parts(one)) is not None:
         others = _parts(other) or []
         return (
             len(parts) == len(others)
             and all(map(_same, parts, others))
-            and _hidden_state(one) == _hidden_state(other)
+            and (type(one) in (dict, list) or _hidden_state(one) == _hidden_state(other))
         )
     if isinstance(one, set | frozenset):
         return {(type(item), item) for item in one} == {(type(item), item) for item in other}
@@ -189,5 +196,7 @@ def _same(one: Any, other: Any) -> bool:
 def _hidden_state(value: Any) -> object:
     declared = field_names(type(value)) or ()
     undeclared = {k: v for k, v in getattr(value, "__dict__", {}).items() if k not in declared}
-    names = ("__pydantic_private__", "maxlen", "default_factory")
+    # A model is slow to say that it lacks an attribute.
+    is_model = isinstance(value, BaseModel)
+    names = ("__pydantic_private__",) if is_model else ("maxlen", "default_factory")
     return undeclared, [getattr(value, name, None) for name in names]

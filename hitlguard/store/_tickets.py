@@ -66,6 +66,9 @@ class Ticket:
     entry: Entry | None = None
     outlives_call = False
     """Whether the request stays as it is when the call ends without using it."""
+    # What `answer` counted the approval under, and the edits that it then stood for.
+    _terms: Terms | None = None
+    _edits: object = None
     _runner: str | None = None
     _abandoned = False
     _storing: Future[Entry] | None = None
@@ -94,12 +97,13 @@ class Ticket:
 
     async def answer(self) -> Decision | None:
         """The decision, or None while the request is open. Raises if it is closed without one."""
-        entry = self.entry
+        entry, question = self.entry, self.question
         assert entry is not None
         while entry.state == "approved":
-            terms = self._terms(entry)
-            decision = terms.tally(self.question.request, entry.votes).decision
+            terms = Terms.of(question.request, question.approvers, question.needed, entry.votes)
+            decision = terms.tally(question.request, entry.votes).decision
             if decision is not None:
+                self._terms, self._edits = terms, decision.arguments
                 self._note_votes(entry)
                 return decision
             reopening = self._write(partial(_moves.reopen, seen=entry, terms=terms))
@@ -116,13 +120,13 @@ class Ticket:
             return  # Another stage of the confirmer gave the approval.
         entry, question, call = self.entry, self.question, self.question.passage
         assert entry is not None
-        terms = self._terms(entry)
         # The guard may have been given other approvers during the wait.
         approvers = call.tool.settings.approvers if call else None
-        latest = Terms.of(question.request, approvers, question.needed, entry.votes)
-        settled = [each.tally(question.request, entry.votes).decision for each in (terms, latest)]
-        if settled[0] is None or settled[1] is None or settled[0].arguments != settled[1].arguments:
-            raise Refusal("error", "someone who approved it may no longer answer for this tool")
+        terms = Terms.of(question.request, approvers, question.needed, entry.votes)
+        if terms != self._terms:
+            decision = terms.tally(question.request, entry.votes).decision
+            if decision is None or repr(decision.arguments) != repr(self._edits):
+                raise Refusal("error", "someone who approved it may no longer answer for this tool")
         self._runner = runner = new_runner() if call else None
         claiming = self._write(partial(_moves.claim, seen=entry, terms=terms, runner=runner))
         try:
@@ -159,14 +163,13 @@ class Ticket:
 
     def _finish(self, tx: Tx, outcome: str) -> Entry | None:
         # By what the row says, because a write that seemed to fail may have been committed.
+        if self.entry and self._runner:
+            state, note = _ENDINGS.get(outcome, ("failed", f"the call was refused ({outcome})"))
+            if _moves.finish(tx, self.entry.row.seq, self._runner, state, note):
+                return None
         entry = self.entry and find(tx, self.entry.id, self.entry.row.round, lock=True)
         if entry is None:
             return None
-        if self._runner and entry.row.runner == self._runner:
-            if entry.row.state != "running":
-                return entry
-            state, note = _ENDINGS.get(outcome, ("failed", f"the call was refused ({outcome})"))
-            return _moves.update(tx, entry, state=state, note=note)
         is_shared = self.outlives_call or entry.id != self._lane
         if is_shared and outcome not in _SPENDS_ANSWER:
             return entry
@@ -187,10 +190,6 @@ class Ticket:
     def _write(self, job: Job[Any], *, caller_waits: bool = True) -> Future[Any]:
         here = caller_waits and may_block(self.question.waiter, self.question.deadline)
         return self.database.write_soon(self._lane, job, may_block=here)
-
-    def _terms(self, entry: Entry) -> Terms:
-        question = self.question
-        return Terms.of(question.request, question.approvers, question.needed, entry.votes)
 
     def _note_votes(self, entry: Entry) -> None:
         for vote in entry.votes if len(entry.votes) > 1 else ():

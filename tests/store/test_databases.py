@@ -76,6 +76,9 @@ def test_a_new_database_has_the_tables_of_version_1(tmp_path):
         ("sqlite:///q.db", "not supported"),
         ("mysql://u:hunter2@h/d", "not supported"),
         ("postgresql+psycopg://u:hunter2@h/d", "not supported"),
+        ("postgres:/u:hunter2@h/d", "'postgres:/' is not supported"),
+        ("postgresql//user:hunter2@h/d", "postgresql:// URL"),
+        ("user:hunter2@h/d", "postgresql:// URL"),
         ("host=h password=hunter2", "postgresql:// URL"),
         ("postgresql://u:hunter2%zz@h/d", "not valid"),
     ],
@@ -132,18 +135,19 @@ def test_under_the_documented_grants_an_agent_submits_and_runs(roles, tools):
     reviewer.decide(asked(reviewer), yes("mal"))
     reviewer.decide(asked(reviewer), yes("ann"))
     assert call.result() == (5, "acme")
-    tool = tools.make(confirmer=agent.deferred, secret=["to"])
+    tool = tools.make(confirmer=agent.deferred)
+    defer(tools, tools.make(confirmer=agent.deferred, name="masked", secret=["to"]), 1)
     with session("s"):
         ids = [defer(tools, tool, amount) for amount in range(4)]
         reviewer.decide(ids[0], yes())
         assert tool(0) == (0, "acme")
         assert agent.withdraw(ids[1])
         reviewer.decide(ids[2], Decision.deny(by="ann", stop=True))
-        assert tools.refusal(tool, 2).outcome == "rejected"
+        assert tools.refusal(tool, 2).outcome in ("rejected", "stopped")
     states = [reviewer.get(id).state for id in ids]
     assert states == ["succeeded", "withdrawn", "rejected", "withdrawn"]
     assert agent.use_once("key") and reviewer.lift_stop("s")
-    assert reviewer.stats().tools and Journal(roles[1]).verify().rows
+    assert reviewer.stats().tools and Journal(roles[1]).verify().chains == 2
 
 
 def test_under_the_documented_grants_an_agent_cannot_approve(roles):

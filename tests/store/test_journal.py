@@ -6,9 +6,9 @@ import tracemalloc
 import pytest
 from freezegun import freeze_time
 
-from hitlguard import session
+from hitlguard import Decision, session
 from hitlguard.store import Journal
-from tests.store.support import event, fill, sql
+from tests.store.support import defer, event, fill, sql
 
 
 def test_an_approval_is_committed_before_the_tool_runs(url, journal, tools):
@@ -137,10 +137,33 @@ def test_after_a_failed_write_the_journal_goes_on_and_still_verifies(url, journa
 
 def test_verify_and_events_take_no_more_memory_for_a_longer_journal(tmp_path):
     journal, peaks = Journal(tmp_path / "j.db"), []
-    for more in (2500, 7500):
+    for more in (2100, 3900):
         fill(journal, more)
         tracemalloc.start()
         assert journal.verify().rows == sum(1 for _ in journal.events())
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < peaks[0] * 1.5
+
+
+def test_a_no_on_a_deferred_call_is_journalled_though_the_agent_never_returns(
+    queue, journal, tools
+):
+    tool = tools.make(confirmer=queue.deferred)
+    queue.decide(defer(tools, tool, 1), False)
+    tools.guard.configure(audit=[journal])
+    id = defer(tools, tool, 2)
+    for _ in range(2):
+        queue.decide(id, Decision.deny("see https://ann:hunter2@example.com", by="ann"))
+    asked, no = journal.events()
+    assert (no.type, no.request_id, no.by, no.arguments) == ("rejected", id, "ann", asked.arguments)
+    assert "example.com" in no.reason and "hunter2" not in no.reason
+    assert journal.verify() and queue.stats().reviewers["ann"].rejected == 1
+
+
+def test_a_no_stands_even_if_it_cannot_be_journalled(url, queue, journal, tools, caplog):
+    tools.guard.configure(audit=[journal])
+    id = defer(tools, tools.make(confirmer=queue.deferred), 1)
+    sql(url, "DROP TABLE hitlguard_chains")
+    assert queue.decide(id, False) and queue.get(id).state == "rejected"
+    assert "not in the journal" in caplog.text

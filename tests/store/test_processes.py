@@ -63,11 +63,13 @@ def agents(url, tmp_path):
             process.kill()
 
 
-def approved_jobs(queue, tools, count):
-    def job(number: int, padding: str = ""):
-        raise AssertionError("only the workers run this")
+def job(number: int, padding: str = ""):
+    """This process's copy of the agent's tool."""
+    return number
 
-    tool = tools.guard.requires_confirmation(job, confirmer=queue.deferred)
+
+def approved_jobs(queue, tools, count):
+    tool = tools.make(job, confirmer=queue.deferred)
     ids = [defer(tools, tool, number) for number in range(count)]
     assert all(queue.decide(id, yes()) for id in ids)
     return ids
@@ -101,8 +103,9 @@ def test_eight_workers_run_each_of_a_thousand_approvals_once(queue, journal, age
     assert journal.verify()
 
 
+@only_sync
 @pytest.mark.parametrize(
-    ("step", "states", "runs", "runs_after_recovery"),
+    ("step", "states", "runs", "recovered"),
     [
         ("requested", [], [], []),
         ("deferred", ["pending"], [], []),
@@ -110,21 +113,20 @@ def test_eight_workers_run_each_of_a_thousand_approvals_once(queue, journal, age
         ("verifying", ["approved"], [], [1]),
         ("approved", ["interrupted"], [], []),
         ("starting", ["interrupted"], [], []),
-        ("running", ["interrupted"], [1], [1]),
-        ("succeeded", ["interrupted"], [1], [1]),
-        ("finished", ["succeeded"], [1], [1]),
+        ("running", ["interrupted"], [1], []),
+        ("succeeded", ["interrupted"], [1], []),
+        ("finished", ["succeeded"], [1], []),
     ],
 )
 def test_a_kill_at_any_step_loses_nothing_and_repeats_nothing(
-    queue, journal, agents, step, states, runs, runs_after_recovery
+    queue, journal, agents, tools, step, states, runs, recovered
 ):
-    worker = agents.start("work")
     assert agents.start("whole_life", DIE_AT=step).wait() == -signal.SIGKILL
     assert ([entry.state for entry in queue.list()], agents.runs) == (states, runs)
     assert queue.count("interrupted") == states.count("interrupted")
     assert not runs or next(journal.events(type="approved"))
-    output_of(worker)
-    assert agents.runs == runs_after_recovery
+    tool = tools.make(job, confirmer=queue.deferred)
+    assert tool and [run.result for run in queue.run_approved()] == tools.ran == recovered
     assert journal.verify()
 
 

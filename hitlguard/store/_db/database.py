@@ -117,11 +117,12 @@ def _locate(url: Location) -> str:
     if text.startswith(_POSTGRES):
         return text
     # Neither is quoted in full, because it may hold a password.
-    if scheme := re.match(r"\s*([A-Za-z][\w+.-]+):/", text):
+    if scheme := re.match(r"\s*[A-Za-z][\w+.-]+:/+", text):
         raise ValueError(
-            f"{scheme[1]}:// is not supported; give a file path for SQLite, or a postgresql:// URL"
+            f"{scheme[0]!r} is not supported; give a file path for SQLite, or a postgresql:// URL"
         )
-    if re.match(r"\s*(host|dbname|user|password|port)\s*=", text):
+    # Taken for a path, a mistyped URL would be quoted in every error.
+    if re.search(r"^\s*(host|dbname|user|password|port)\s*=|[^:]{2}:[^/]*@", text):
         raise ValueError("write a PostgreSQL connection as a postgresql:// URL")
     if not text.strip() or text == ":memory:" or "\0" in text:
         raise ValueError(f"a durable store needs a file path or a postgresql:// URL, not {text!r}")
