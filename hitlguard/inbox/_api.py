@@ -22,7 +22,7 @@ from ..store import ApprovalQueue, Conflict, Entry
 from ..store._db.driver import pack
 from ..store._entries import STOPPED
 from ..store._search import Wanted
-from ._shield import MAX_DECISION_BYTES, read_body, root_of
+from ._shield import MAX_DECISION_BYTES, declared_size, read_body, root_of
 from ._tokens import Holder, Role, Tokens
 from ._voting import cast_vote
 
@@ -31,6 +31,7 @@ _Action = Callable[[Request, Holder, bytes], Response]
 
 # Twice the largest view of a call, which leaves room for JSON's escapes.
 _MAX_REQUEST_BYTES = 32 * 2**20
+_SMALL_BYTES = 2**16
 _MAX_WAIT = 25
 _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]+)', re.IGNORECASE)
 
@@ -100,9 +101,11 @@ class Api:
         return caller, entry
 
     async def _post(self, request: Request, role: Role, limit: int, act: _Action) -> Response:
-        await run_in_threadpool(self._caller, request, role)
+        # A stranger must not make the server hold a large body. A small one costs less than asking.
+        if (size := declared_size(request)) is None or size > _SMALL_BYTES:
+            await run_in_threadpool(self._caller, request, role)
         body = await read_body(request, limit)
-        # Asked again, because a body can be sent slowly enough to outlast its token.
+        # Asked afterwards, because a body can be sent slowly enough to outlast its token.
         return await run_in_threadpool(lambda: act(request, self._caller(request, role), body))
 
     def _list(self, request: Request) -> Response:

@@ -81,10 +81,16 @@ def form_of(request: Request) -> dict[str, str]:
     return form
 
 
+def declared_size(request: Request) -> float | None:
+    """The body's length, if it is known before it is read."""
+    length = request.headers.get("content-length", "")
+    is_chunked = "transfer-encoding" in request.headers
+    return float(length) if length.isdecimal() and not is_chunked else None
+
+
 async def read_body(request: Request, limit: int) -> bytes:
     too_large = HTTPException(413, f"the body is larger than {limit >> 20} MiB")
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and float(declared) > limit:
+    if (declared_size(request) or 0) > limit:
         raise too_large
     body = bytearray()
     async for chunk in request.stream():

@@ -1,4 +1,5 @@
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
@@ -29,8 +30,22 @@ def queue(url):
     queue.close()
 
 
-@pytest.fixture
-def site(queue, stack):
-    from tests.inbox.support import open_site
+@pytest.fixture(scope="module")
+def server():
+    """Serves whatever its `app` is. It is shared, because uvicorn takes a while to stop."""
+    from tests.inbox.support import running
 
-    return open_site(stack, queue)
+    async def current(scope, receive, send):
+        if scope["type"] == "http":
+            await server.app(scope, receive, send)
+
+    with running(current) as address:
+        yield (server := SimpleNamespace(url=address, app=None))
+
+
+@pytest.fixture
+def site(queue, server, stack):
+    from tests.inbox.support import Site, create_app
+
+    server.app = create_app(queue)
+    return Site(queue, server.url, stack)

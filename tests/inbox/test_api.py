@@ -221,6 +221,7 @@ def test_a_body_past_the_limit_is_refused_whether_or_not_it_declares_its_size(si
     assert site.api("ops").post(path, content=body).status_code == 413
     assert site.api("ops").post(path, content=iter([body])).status_code == 413
     assert site.api("bot").post("/api/requests", content=body * 8).status_code == 413
+    assert site.client().post(path, content=body).status_code == 401
     assert site.state(id) == "pending"
 
 
