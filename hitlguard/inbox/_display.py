@@ -103,8 +103,9 @@ def _marked(text: str, is_json: bool, highlight: bool = True) -> Markup:
     if not is_json:
         markers = {breaks: f"{visible(breaks)}\n" for breaks in set(parts[1::2])}
         parts[1::2] = map(markers.__getitem__, parts[1::2])
-    html = escape("".join(parts))
-    return Markup(_MARKER.sub(r"<mark>\g<0></mark>", html)) if highlight else html
+    # A plain string, or Python 3.11's `re.sub` would have `Markup` escape the replacement.
+    html = str(escape("".join(parts)))
+    return Markup(_MARKER.sub(r"<mark>\g<0></mark>", html) if highlight else html)
 
 
 def _glimpse(value: object) -> str:
