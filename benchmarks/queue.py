@@ -17,6 +17,7 @@ from pathlib import Path
 from approvekit import ApproveKit, Policy, Storage
 
 from hitlguard import Guard, Pending
+from hitlguard._cli import main
 from hitlguard.store import ApprovalQueue, Journal
 from tests.store.postgres import Missing, shared_server
 from tests.store.support import bare, fill, sql
@@ -28,8 +29,8 @@ def transfer(amount, to):
     return time.perf_counter()
 
 
-def guarded(confirmer, function=transfer):
-    guard = Guard(confirmer=confirmer, audit=[lambda event: None], timeout=None)
+def guarded(confirmer, function=transfer, audit=lambda event: None):
+    guard = Guard(confirmer=confirmer, audit=[audit], timeout=None)
     return guard.requires_confirmation(function)
 
 
@@ -67,8 +68,8 @@ def waiting_trips(tool, pending, approve):
     return contender
 
 
-def deferred_trips(queue):
-    tool = guarded(queue.deferred)
+def deferred_trips(queue, **options):
+    tool = guarded(queue.deferred, **options)
 
     def trip():
         try:
@@ -93,6 +94,7 @@ def round_trips(report, new_file):
     contenders = {
         "waiting": waiting_trips(guarded(queue), *ours_to_review(path)),
         "deferred": deferred_trips(ApprovalQueue(new_file())),
+        "journal": deferred_trips(ApprovalQueue(shared := new_file()), audit=Journal(shared)),
         "disk": bare_commits(new_file()),
         "peer": waiting_trips(kit.guard(transfer), kit.storage.list_pending, kit.approve),
     }
@@ -103,8 +105,9 @@ def round_trips(report, new_file):
         rates = 1e6 / times[kind], 1e6 / times["peer"]
         path = f"submit, decide, run on SQLite, {kind}"
         report.ratio(path, *rates, "approvekit, 1 ms poll", "/s", at_least=4)
-    rates = 1e6 / times["disk"], 1e6 / times["peer"]
-    report.ratio("its four synced commits alone", *rates, "approvekit, 1 ms poll", "/s")
+    # For context: approvekit writes an audit row too, and the disk sets a ceiling.
+    for kind, path in [("journal", "deferred, with a journal"), ("disk", "four bare commits")]:
+        report.ratio(path, 1e6 / times[kind], 1e6 / times["peer"], "approvekit, 1 ms poll", "/s")
 
 
 def review_elsewhere(connect, url, pipe, calls, period):
@@ -189,17 +192,19 @@ def with_history(report, name, new):
         report.ratio(path, times["full"], times["empty"], "when empty", "us", at_most=2)
 
 
-def streaming(report, new_file):
+def streaming(report, name, new, new_file):
     short, peaks = (2000 if report.quick else 10_000), []
     for rows in (short, short * (2 if report.quick else 10)):
-        journal = Journal(new_file())
+        journal, output = Journal(url := new()), new_file()
         for _ in range(rows // 1000):
             fill(journal, 1000)
         tracemalloc.start()
-        assert journal.verify().rows == sum(1 for _ in journal.events()) == rows
+        assert journal.verify().rows == rows
+        assert main(["audit", "export", "--db", url, "-o", output]) == 0
         peaks.append(tracemalloc.get_traced_memory()[1] / 1024)
         tracemalloc.stop()
-    path = f"peak memory to verify and read {rows:,} events"
+        assert Path(output).read_bytes().count(b"\n") == rows
+    path = f"peak memory, verify and export {rows:,}, {name}"
     report.ratio(path, peaks[1], peaks[0], f"{short:,} events", "KiB", at_most=1.2)
 
 
@@ -233,4 +238,4 @@ def run(report):
             )
         for name, new in databases.items():
             with_history(report, name, new)
-        streaming(report, new_file)
+            streaming(report, name, new, new_file)

@@ -6,33 +6,35 @@ Every run is checked against it as the body starts.
 
 import asyncio
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from uuid import uuid4
 
+import pytest
 from freezegun import freeze_time
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
-    precondition,
     rule,
     run_state_machine_as_test,
 )
 
-from hitlguard import Decision, Denied, Guard
+from hitlguard import Decision, Denied, Guard, session
 from hitlguard.confirmers import DenyOnTimeout, Escalate, EventConfirmer
-from hitlguard.store import ApprovalQueue
+from hitlguard.store import ApprovalQueue, Journal
 
 LIFE = 100
 APPROVERS = ["ana", "bob"]
 CHANNELS = ["event", "escalate", "queue", "deferred"]
+WAYS = st.lists(st.sampled_from(["by id", "worker", "retry"]), min_size=1, max_size=3)
 
 
-@dataclass
+@dataclass(eq=False)
 class Expected:
-    channel: str
     needed: int
     deadline: int
     rows: list
@@ -49,28 +51,24 @@ class Expected:
 
 
 class AnyOrder(RuleBasedStateMachine):
-    def __init__(self, clock):
+    def __init__(self, channel, clock, runs):
         super().__init__()
-        self.clock, self.now = clock, 0
+        self.channel, self.clock, self.now = channel, clock, 0
         self.folder, self.loop = (
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True),
             asyncio.new_event_loop(),
         )
-        self.calls, self.events, self.faults = [], [], []
-        self.guards = {
-            channel: Guard(
-                audit=[self.events.append], timeout=LIFE, approvers=APPROVERS, editable=["amount"]
-            )
-            for channel in CHANNELS
-        }
+        self.calls, self.faults = [], []
+        self.guard = Guard(
+            notify=lambda event: None, timeout=LIFE, approvers=APPROVERS, editable=["amount"]
+        )
         self.start()
 
         async def pay(number: int, amount: int, rows: list[int]):
             call = self.calls[number]
             call.runs += 1
-            record = [
-                e.arguments for e in self.events if (e.request_id, e.type) == (call.id, "approved")
-            ]
+            runs.append(number)
+            record = [e.arguments for e in self.journal.events(request=call.id, type="approved")]
             wanted = {"number": number, "amount": call.amount, "rows": [0]}
             if not (
                 call.approved
@@ -83,23 +81,24 @@ class AnyOrder(RuleBasedStateMachine):
 
         # Earlier runs' tools may still be alive, and a stored request finds its tool by name.
         self.tools = {
-            (channel, needed): guard.requires_confirmation(pay, name=uuid4().hex, approvals=needed)
-            for channel, guard in self.guards.items()
+            needed: self.guard.requires_confirmation(pay, name=uuid4().hex, approvals=needed)
             for needed in (1, 2)
         }
 
     def start(self):
         self.ui = EventConfirmer()
         self.queue = ApprovalQueue(Path(self.folder.name, "queue.db"), ttl=LIFE)
+        self.journal = Journal(Path(self.folder.name, "queue.db"))
         escalate = Escalate(lambda request: 1 / 0, DenyOnTimeout(self.ui, 2 * LIFE))
         confirmers = [self.ui, escalate, self.queue, self.queue.deferred]
-        for channel, confirmer in zip(CHANNELS, confirmers, strict=True):
-            self.guards[channel].configure(confirmer=confirmer)
+        confirmer = confirmers[CHANNELS.index(self.channel)]
+        self.guard.configure(confirmer=confirmer, audit=[self.journal])
 
     def stop(self):
         for index in range(len(self.calls)):
             self.cancel(index)
         self.until(lambda: all(call.task.done() for call in self.calls))
+        assert self.journal.verify()
         self.queue.close()
 
     def teardown(self):
@@ -120,23 +119,35 @@ class AnyOrder(RuleBasedStateMachine):
     def pick(self, index):
         return self.calls[-1 - index % len(self.calls)]
 
-    def source(self, call):
-        return self.ui.pending if call.channel in ("event", "escalate") else self.queue.pending()
+    def source(self):
+        return self.ui.pending if self.channel in ("event", "escalate") else self.queue.pending()
 
-    @rule(channel=st.sampled_from(CHANNELS), needed=st.sampled_from([1, 2]))
-    def call(self, channel, needed):
-        number, call = len(self.calls), Expected(channel, needed, self.now + LIFE, [0])
+    @rule(needed=st.sampled_from([1, 2]), resume=st.booleans(), ways=WAYS)
+    def call_and_approve(self, needed, resume, ways):
+        """Chance alone seldom gets a call this far."""
+        self.call(needed)
+        self.answer(0, [(name, "yes") for name in APPROVERS[:needed]], resume)
+        if resume:
+            self.execute(0, ways)
+
+    @initialize(needed=st.sampled_from([1, 2]))
+    def first_call(self, needed):
+        self.call(needed)
+
+    @rule(needed=st.sampled_from([1, 2]))
+    def call(self, needed):
+        number, call = len(self.calls), Expected(needed, self.now + LIFE, [0])
         self.calls.append(call)
-        call.task = self.loop.create_task(self.tools[channel, needed](number, 1, call.rows))
+        with session(str(number)):
+            call.task = self.loop.create_task(self.tools[needed](number, 1, call.rows))
         call.task.add_done_callback(lambda task: task.cancelled() or task.exception())
 
         def found():
-            return [r.id for r in self.source(call) if r.arguments["number"] == number]
+            return [r.id for r in self.source() if r.arguments["number"] == number]
 
-        self.until(lambda: found() and (channel != "deferred" or call.task.done()))
+        self.until(lambda: found() and (self.channel != "deferred" or call.task.done()))
         (call.id,) = found()
 
-    @precondition(lambda self: self.calls)
     @rule(
         index=st.integers(0, 2),
         votes=st.lists(
@@ -164,32 +175,47 @@ class AnyOrder(RuleBasedStateMachine):
                     call.amount, call.voters = what, set()
                 call.voters.add(name)
             respond = (
-                self.ui.respond if call.channel in ("event", "escalate") else self.queue.decide
+                self.ui.respond if self.channel in ("event", "escalate") else self.queue.decide
             )
             respond(call.id, decision)
         # Otherwise the answer races with whatever comes next.
-        if resume and call.channel != "deferred" and call.approved and not call.closed:
+        if resume and self.channel != "deferred" and call.approved and not call.closed:
             self.until(call.task.done)
             assert call.runs == 1 or call.rows != [0] or self.now >= call.deadline
 
-    @precondition(lambda self: self.calls)
-    @rule(index=st.integers(0, 2))
-    def execute(self, index):
+    @rule(index=st.integers(0, 2), ways=WAYS)
+    def execute(self, index, ways):
+        """Try to use an approval in several ways at once."""
         call = self.pick(index)
-        ready = call.channel == "deferred" and call.approved and not (call.closed or call.runs)
-        try:
-            self.loop.run_until_complete(self.queue.aexecute_if_approved(call.id))
-        except Denied:
-            assert not ready or self.now >= call.deadline
+        number, is_deferred = self.calls.index(call), self.channel == "deferred"
 
-    @precondition(lambda self: self.calls)
+        async def attempt(way):
+            with suppress(Denied), session(str(number)):
+                if way == "worker":
+                    await self.queue.arun_approved()
+                elif way == "retry" and is_deferred:
+                    await self.tools[call.needed](number, 1, [0])
+                else:
+                    await self.queue.aexecute_if_approved(call.id)
+
+        for task in [self.loop.create_task(attempt(way)) for way in ways]:
+            self.loop.run_until_complete(task)
+        if is_deferred and call.approved and not call.closed and self.now < call.deadline:
+            assert call.runs == 1
+
+    @rule(index=st.integers(0, 2))
+    def withdraw(self, index):
+        call = self.pick(index)
+        if self.queue.withdraw(call.id):
+            assert call.runs == 0
+            call.closed = True
+
     @rule(index=st.integers(0, 2))
     def cancel(self, index):
         call = self.pick(index)
         if call.task.cancel():
             call.closed = True
 
-    @precondition(lambda self: self.calls)
     @rule(index=st.integers(0, 2))
     def change_an_argument(self, index):
         self.pick(index).rows.append(1)
@@ -209,7 +235,11 @@ class AnyOrder(RuleBasedStateMachine):
         assert self.faults == []
 
 
-def test_every_run_has_its_own_timely_approval_whatever_the_order():
+@pytest.mark.parametrize("channel", CHANNELS)
+def test_every_run_has_its_own_timely_approval_whatever_the_order(channel):
+    runs = []
     with freeze_time("2027-01-01", real_asyncio=True) as clock:
-        steps = settings(max_examples=60, stateful_step_count=30)
-        run_state_machine_as_test(lambda: AnyOrder(clock), settings=steps)
+        steps = settings(max_examples=30, stateful_step_count=30)
+        run_state_machine_as_test(lambda: AnyOrder(channel, clock, runs), settings=steps)
+    # Where nothing runs, the invariant holds for no good reason.
+    assert len(runs) >= 5

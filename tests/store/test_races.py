@@ -1,0 +1,162 @@
+"""What someone else does to a request between its reading and its use."""
+
+import threading
+from functools import partial
+
+import pytest
+
+from hitlguard import Decision, Denied, session
+from hitlguard.store import ApprovalQueue, Conflict
+from tests.store.support import age, bare, connect, defer, eventually, sql, yes
+from tests.support import Tools, in_background, transfer
+
+STOP = Decision.deny(stop=True)
+
+
+class Worker(Tools):
+    """A deferred tool whose next run does `meanwhile` just after it has read its request."""
+
+    meanwhile = None
+
+    def __init__(self, queue, function=transfer, **options):
+        super().__init__("sync")
+        self.queue = queue
+        self.tool = self.make(
+            function, confirmer=queue.deferred, rule=self._rule, editable=True, **options
+        )
+
+    def _rule(self):
+        action, self.meanwhile = self.meanwhile, None
+        if action:
+            action()
+        return True
+
+    def approved(self, amount=5):
+        self.queue.decide(id := defer(self, self.tool, amount), yes())
+        return id
+
+    def outcome(self, id):
+        with pytest.raises(Denied) as caught:
+            self.queue.execute_if_approved(id)
+        return caught.value.outcome
+
+
+def test_an_approval_that_was_replaced_does_not_run_the_call_as_it_was(queue):
+    def replace():
+        worker.guard.configure(approvers=["bob"])
+        assert worker.outcome(id) == "pending"
+        queue.decide(id, yes("bob", amount=1))
+        worker.guard.configure(approvers=["ann", "bob"])
+
+    worker = Worker(queue)
+    id, worker.meanwhile = worker.approved(), replace
+    assert (worker.outcome(id), worker.ran) == ("changed", [])
+    assert queue.execute_if_approved(id) == (1, "acme")
+
+
+def test_the_loser_of_a_race_leaves_the_winners_run_alone(queue):
+    started, release, winners = threading.Event(), threading.Event(), []
+
+    def slow(amount):
+        started.set()
+        release.wait()
+
+    def overtake():
+        winners.append(in_background(queue.execute_if_approved, id))
+        started.wait()
+
+    worker = Worker(queue, slow)
+    id, worker.meanwhile = worker.approved(), overtake
+    try:
+        assert (worker.outcome(id), queue.get(id).state) == ("used", "running")
+    finally:
+        release.set()
+    winners[0].result()
+    assert (len(worker.ran), queue.get(id).state) == (1, "succeeded")
+
+
+def test_a_request_that_has_run_is_not_reopened_by_a_stricter_worker(queue):
+    def run_and_tighten():
+        queue.execute_if_approved(id)
+        allowed.clear()
+
+    allowed = {"ann"}
+    worker = Worker(queue, approvers=lambda request, name: name in allowed)
+    id, worker.meanwhile = worker.approved(), run_and_tighten
+    assert worker.outcome(id) == "used"
+    assert (len(worker.ran), queue.get(id).state) == (1, "succeeded")
+
+
+def test_a_request_that_ends_just_before_its_claim_runs_nothing(url, queue):
+    worker = Worker(queue)
+    for end in (queue.withdraw, lambda id: age(url, 7201)):
+        worker.meanwhile = partial(end, id := worker.approved())
+        assert (worker.outcome(id), worker.ran) == ("expired", [])
+    id = worker.approved()
+    worker.meanwhile = lambda: sql(url, "DELETE FROM hitlguard_requests")
+    assert (worker.outcome(id), worker.ran) == ("error", [])
+
+
+def test_a_stop_holds_an_approval_that_a_clock_set_back_revives(url, queue):
+    worker = Worker(queue)
+    with session("s"):
+        id = worker.approved()
+        age(url, 7201)
+        last = defer(worker, worker.tool, 6)
+    queue.decide(last, STOP)
+    assert queue.get(id).state == "expired"
+    sql(url, f"UPDATE hitlguard_requests SET expires_at = {2**53}")
+    session("s").forget_denials()  # As another process would have it.
+    assert (worker.outcome(id), worker.ran) == ("stopped", [])
+
+
+def test_votes_for_different_versions_never_add_up(queue):
+    worker = Worker(queue, approvals=2, approvers=lambda request, name: name != "mal")
+    id = defer(worker, worker.tool, 5)
+    for answer in (yes("ann", amount=6), yes("mal", to="mal"), yes("bob")):
+        assert queue.decide(id, answer)
+    assert (worker.outcome(id), queue.get(id).approved_by) == ("pending", ("bob",))
+    assert queue.decide(id, yes("ann"))
+    assert queue.execute_if_approved(id) == (6, "mal")
+
+
+def test_a_deferred_request_cannot_be_replaced_or_handed_out(queue):
+    worker = Worker(queue)
+    id = worker.approved()
+    with pytest.raises(Conflict):
+        queue.submit(bare(id=id))
+    with pytest.raises(Denied, match="no such request"):
+        queue.deliver(id)
+    assert queue.execute_if_approved(id) == (5, "acme")
+
+
+@pytest.mark.parametrize(
+    ("before", "rivals", "act", "refusal"),
+    [
+        ("pending", "withdrawn", lambda queue, id: queue.decide(id, True), None),
+        ("approved", "delivered", ApprovalQueue.deliver, "used"),
+        ("approved", "delivered", ApprovalQueue.withdraw, None),
+        ("approved", "delivered", lambda queue, id: queue.submit(bare(id=id)), None),
+        ("approved", "delivered", lambda queue, id: queue.decide("last", STOP), None),
+        ("deferred", "succeeded", ApprovalQueue.execute_if_approved, "used"),
+    ],
+    ids=["vote", "deliver", "withdraw", "ask again", "stop", "claim"],
+)
+def test_on_postgres_a_change_waits_for_a_rivals_and_keeps_it(
+    postgres_url, before, rivals, act, refusal
+):
+    queue = ApprovalQueue(postgres_url)
+    worker = Worker(queue)
+    queue.submit(bare(id="last", session_id="s"))
+    id = worker.approved() if before == "deferred" else queue.submit(bare(session_id="s")).id
+    if before == "approved":
+        queue.decide(id, True)
+    row = f"id = '{id}' AND round = 1"
+    with connect(postgres_url) as rival:
+        rival.execute(f"BEGIN; UPDATE hitlguard_requests SET state = '{rivals}' WHERE {row}")
+        acting = in_background(act, queue, id)
+        eventually(lambda: sql(postgres_url, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+    assert getattr(acting.exception(), "outcome", acting.exception()) == refusal
+    assert sql(postgres_url, f"SELECT state FROM hitlguard_requests WHERE {row}") == [(rivals,)]
+    assert worker.ran == []
+    queue.close()
