@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from weakref import ref
 
 from .._core.bind.secrets import scrub
+from .._core.classify.ledger import History, Ledger
 from .._core.clock import Deadline
 from .._core.passage import Passage
 from .._core.record import trail
@@ -87,4 +88,13 @@ class Follower(Lookout):
                     ledger.reject(history, self._call, labels, rejection, no.stop)
                     history.rejected.pop(_NO_CALL, None)
             elif entry.note == STOPPED:
-                history.stopped = True
+                learn_of_stop(ledger, history, labels)
+
+
+def learn_of_stop(ledger: Ledger, history: History, labels: frozenset[tuple[str, str]]) -> None:
+    """Stop a session here too, where that also holds back calls that never reach a queue."""
+    with ledger.lock:
+        history.stopped = True
+        # Without a suspect, the gate passes exempt calls unseen and the ledger soon forgets.
+        history.suspects |= labels
+        ledger.shelve(history)

@@ -114,7 +114,7 @@ def ask(tx: Tx, draft: Draft, seconds: float) -> Entry:
         "tool": label(request.tool),
         "session_id": label(request.session_id),
         "user_name": label(request.user),
-        "call_key": None if stopped else draft.call_key,
+        "call_key": draft.call_key,
     }
     names = [*columns, *filters]
     ((seq,),) = tx.rows(

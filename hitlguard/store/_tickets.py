@@ -16,6 +16,7 @@ from ._db.driver import StoreError, Tx
 from ._db.leases import new_runner
 from ._db.watcher import log
 from ._entries import Entry, find
+from ._follow import learn_of_stop
 from ._states import State
 from ._votes import Terms
 
@@ -196,8 +197,7 @@ class Ticket:
             self.question.note(vote.decision)
 
     def _learn(self, refusal: Refusal) -> Refusal:
-        """Apply a stored stop here too, where it also holds back calls that never reach a queue."""
         call = self.question.passage
         if refusal.outcome == "stopped" and call and call.history:
-            call.history.stopped = True
+            learn_of_stop(call.settings.ledger, call.history, call.settings.labels)
         return refusal

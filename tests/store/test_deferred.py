@@ -9,7 +9,7 @@ from hitlguard import Decision, Limits, dry_run, session
 from hitlguard.confirmers import Escalate
 from hitlguard.store import ApprovalQueue, Journal, StoreError
 from hitlguard.store._db import leases
-from tests.store.support import age, defer, eventually, sql, yes
+from tests.store.support import age, bare, defer, eventually, sql, yes
 from tests.support import in_background
 
 
@@ -237,3 +237,20 @@ def test_an_edit_beyond_its_authors_standing_goes_back_to_the_reviewers(local, t
     assert [request.arguments["amount"] for request in local.pending()] == [5]
     local.decide(id, yes("boss", amount=20))
     assert local.execute_if_approved(id) == (20, "acme")
+
+
+def test_one_sessions_approval_and_stop_are_not_anothers(local, tools):
+    tool = tools.make(confirmer=local.deferred)
+    with session("a", user="eve"):
+        local.decide(approved := defer(tools, tool, 5), True)
+    with session("b", user="eve"):
+        assert local.decide(defer(tools, tool, 5), Decision.deny(stop=True))
+    assert local.execute_if_approved(approved) == (5, "acme")
+
+
+def test_a_stop_that_withdraws_an_approval_reaches_the_session(local, tools):
+    tool = tools.make(confirmer=local.deferred, rule=lambda amount: amount > 1000)
+    with session("s"):
+        local.decide(defer(tools, tool, 5000), True)
+        local.decide(local.submit(bare(session_id="s")).id, Decision.deny(stop=True))
+        assert tools.refusal(tool, 900).outcome == "stopped"

@@ -4,10 +4,12 @@ import threading
 from functools import partial
 
 import pytest
+from freezegun import freeze_time
 
 from hitlguard import Decision, Denied, session
-from hitlguard.store import ApprovalQueue, Conflict
-from tests.store.support import age, bare, connect, defer, eventually, sql, yes
+from hitlguard.confirmers import AllOf
+from hitlguard.store import ApprovalQueue, Conflict, _moves
+from tests.store.support import age, asked, bare, connect, defer, eventually, sql, yes
 from tests.support import Tools, in_background, transfer
 
 STOP = Decision.deny(stop=True)
@@ -118,6 +120,26 @@ def test_votes_for_different_versions_never_add_up(queue):
     assert (worker.outcome(id), queue.get(id).approved_by) == ("pending", ("bob",))
     assert queue.decide(id, yes("ann"))
     assert queue.execute_if_approved(id) == (6, "mal")
+
+
+def test_an_approval_of_a_later_asking_is_not_the_waiting_calls(local, tools):
+    def ask_again(request):
+        local.submit(bare(id=request.id, arguments={"amount": 1}))
+        return local.decide(request.id, yes())
+
+    # So that both votes are stored as the very same text.
+    with freeze_time("2030-01-01", real_asyncio=True):
+        call = in_background(tools.refusal, tools.make(confirmer=AllOf(local, ask_again)), 5)
+        local.decide(id := asked(local), yes())
+        assert (call.result().outcome, local.get(id).state) == ("expired", "approved")
+
+
+def test_nothing_leads_back_from_a_run(local):
+    worker = Worker(local)
+    local.execute_if_approved(id := worker.approved())
+    for state in ("pending", "approved", "running"):
+        with pytest.raises(RuntimeError, match="cannot go from succeeded"):
+            local.database.write(partial(_moves.update, entry=local.get(id), state=state))
 
 
 def test_a_deferred_request_cannot_be_replaced_or_handed_out(queue):

@@ -155,6 +155,7 @@ def test_a_stop_ends_the_sessions_other_requests_until_it_is_lifted(queue, tools
         same.forget_denials()  # As a new process would have it.
         assert tools.refusal(tool, 3).outcome == "stopped"
         assert tools.refusal(tools.make(tier=2), 3).outcome == "stopped"
+        assert tools.refusal(tools.make(rule=lambda: False), 3).outcome == "stopped"
         assert queue.lift_stop("s", "u")
         same.forget_denials()
         call = in_background(tool, 4)
@@ -245,3 +246,19 @@ def test_a_database_clock_that_jumps_ahead_is_an_expiry_and_not_silence(url, que
     age(url, 600)
     queue.database.watcher.ring(None)  # As when it reconnects.
     assert call.result().outcome == "expired"
+
+
+def test_as_one_stage_of_several_it_needs_only_one_of_the_approvals(local, tools):
+    confirmer = AllOf(local, lambda request: yes("bob"))
+    call = in_background(tools.make(confirmer=confirmer, approvals=2), 5)
+    assert local.vote(asked(local), yes("ann")).entry.state == "approved"
+    assert call.result() == (5, "acme")
+
+
+def test_an_approver_who_loses_standing_after_the_answer_runs_nothing(local, tools):
+    allowed = {"ann", "bob"}
+    confirmer = AllOf(local, lambda request: allowed.remove("ann") or yes("bob"))
+    tool = tools.make(confirmer=confirmer, approvers=lambda request, name: name in allowed)
+    call = in_background(tools.refusal, tool, 5)
+    local.decide(asked(local), yes("ann"))
+    assert "may no longer answer" in call.result().reason
