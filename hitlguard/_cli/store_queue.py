@@ -11,8 +11,8 @@ from .._core.errors import Denied, Refusal
 from .._core.records import Decision
 from ..confirmers._console import InputEnded, ReviewConsole, Skipped
 from ..confirmers._console.dialogue import os_user, parse_value
-from ..confirmers._console.frame import duration
 from ..confirmers._console.screen import Screen
+from ..confirmers._layout import duration
 from . import store_common as common
 from .common import Commands
 from .store_common import complain, say

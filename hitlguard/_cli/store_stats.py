@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from .._core.clock import now
 from ..confirmers._console.dialogue import os_user
-from ..confirmers._console.frame import duration
+from ..confirmers._layout import duration
 from . import store_common as common
 from .common import Commands
 from .store_common import say

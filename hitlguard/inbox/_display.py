@@ -15,7 +15,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from .._core.bind.views import to_json
 from .._core.text import visible, wellformed
-from ..confirmers._console.frame import _item_per_line, duration
+from ..confirmers._layout import duration, item_per_line
 from ..store._db.driver import key_of
 from ._shield import form_of, root_of
 
@@ -68,7 +68,7 @@ def spell(value: object) -> str:
     text = to_json(value)
     if len(text) <= _ONE_LINE or not isinstance(value, list | dict) or len(value) > _MAX_LINES:
         return text
-    return _item_per_line(value)[:-1].replace("\n", "\n  ") + f"\n{text[-1]}"
+    return item_per_line(value)[:-1].replace("\n", "\n  ") + f"\n{text[-1]}"
 
 
 def field_key(number: int, text: str) -> str:

@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
 from .._core.records import Decision
-from ..confirmers._console.frame import _are_steps
+from ..confirmers._layout import are_steps
 from ..store import Entry
 from ..store._db.driver import key_of
 from ._display import redirect
@@ -77,7 +77,7 @@ def _page(
     request, before = entry.request, entry.original.arguments
     changes = {**entry.changes, **(edit or {})}
     arguments = {**before, **changes}
-    is_plan = request.is_plan and len(arguments) == 1 and _are_steps(arguments.get("steps"))
+    is_plan = request.is_plan and len(arguments) == 1 and are_steps(arguments.get("steps"))
     return visit.render(
         "request.html",
         status,

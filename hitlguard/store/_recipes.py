@@ -17,7 +17,7 @@ from pydantic import BaseModel
 
 from .._core.bind.frameworks import is_context
 from .._core.bind.secrets import MASK
-from .._core.bind.shapes import field_names, fields_of, label_of, shape_of
+from .._core.bind.shapes import field_names, fields_of, shape_of
 from .._core.bind.views import View, to_json
 from .._core.errors import Refusal
 from .._core.passage import Passage
@@ -89,14 +89,15 @@ def rebuild(
                 values[name] = _read(tool, name, step, request.arguments[name])
             except Exception:
                 raise Refusal("changed", f"{name} no longer fits its annotation") from None
-            if request.labels.get(name) != label_of(values[name]) and step["how"] == "typed":
-                raise Refusal("changed", f"{name} is no longer of the type that was approved")
         elif name in defaults and step.get("optional", True):
             values[name] = defaults[name]
         else:
             raise Refusal("error", f"{name} was not stored; pass it again, as {name}=...")
     visible = {name: value for name, value in values.items() if steps[name]["how"] != "hidden"}
-    if key_of(View(visible, tool.treatments).arguments) != key_of(request.arguments):
+    view = View(visible, tool.treatments)
+    for name, _ in view.labels().items() ^ request.labels.items():
+        raise Refusal("changed", f"{name} is no longer of the type that was approved")
+    if key_of(view.arguments) != key_of(request.arguments):
         raise Refusal("changed", "the rebuilt arguments differ from those that were approved")
     return values
 

@@ -195,7 +195,7 @@ def test_a_plan_shows_as_its_steps_and_is_approved_as_one(site, ops):
 
 def step(**fields):
     usual = {"number": 1, "tool": "t", "tier": 3, "impact": None, "unverified_reason": None}
-    return {**usual, "arguments": {}, "triggers": [], **fields}
+    return {**usual, "arguments": {}, "labels": {}, "triggers": [], **fields}
 
 
 def test_a_request_that_only_calls_itself_a_plan_hides_nothing(site, ops):
