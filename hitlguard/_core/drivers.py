@@ -1,7 +1,7 @@
 """Takes a call through the gate and runs its body: one driver for each kind of callable."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextlib import aclosing, nullcontext
 from inspect import isawaitable
 from types import CoroutineType
@@ -58,9 +58,18 @@ def run(call: Passage, body: Body) -> Any:
         raise
     # A plain decorator over an `async def`: the tool has yet to run, so its record must wait.
     if type(result) is CoroutineType:
-        return _arun_admitted(call, lambda *_, **__: result)
+        return _run_later(call, result)
     leave(call, result)
     return complete(_after_edit(call, result, awaits=False)) if call.changes else result
+
+
+async def _run_later(call: Passage, coroutine: Coroutine[Any, Any, Any]) -> Any:
+    try:
+        gate.readmit(call)
+    except Denied as denied:
+        coroutine.close()
+        return await _awaited(_instead(call, denied))
+    return await _arun_admitted(call, lambda *_, **__: coroutine)
 
 
 async def arun(call: Passage, body: Body) -> Any:

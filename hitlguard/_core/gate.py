@@ -270,6 +270,15 @@ def _recheck(call: Passage) -> None:
         raise Refusal("changed")
 
 
+def readmit(call: Passage) -> None:
+    """Check an approved call once more, if its body starts only when the caller awaits it."""
+    try:
+        if call.request:
+            _recheck(call)
+    except Refusal as refusal:
+        raise _turn_away(call, refusal) from None
+
+
 def _turn_away(call: Passage, error: BaseException) -> BaseException:
     """Close a call that will not run, and return what its caller should get."""
     for _, awaitable in call.unresolved:

@@ -8,9 +8,9 @@ from difflib import get_close_matches
 from keyword import iskeyword
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
-from .ask.question import AnyConfirmer, to_confirmer
+from .ask.question import AnyConfirmer, identity_of, to_confirmer
 from .ask.votes import Approvers, may_answer
-from .bind.signature import is_async
+from .bind.signature import check_takes, is_async
 from .classify.ledger import Limits
 from .classify.rules import Rule
 from .classify.sessions import Session
@@ -73,6 +73,19 @@ DEFAULTS: Mapping[str, Any] = {
 }
 
 
+_IRRECONCILABLE = {"tier", "rule", "on_timeout", "confirmer", "group", "server", "reason_parameter"}
+# What each function is called with.
+_CALLED_WITH = {
+    "approvers": ["request", "name"],
+    "on_edit": ["result", "changes"],
+    "summary": ["result"],
+    "on_deny": ["denied"],
+    "notify": ["event"],
+    "an audit listener": ["event"],
+    "session": ["call"],
+}
+
+
 def check_tool_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return _check(options, ToolOptions.__optional_keys__, "configure() or Guard()")
 
@@ -114,16 +127,19 @@ def stricter(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, A
 
 def combined(tool: str, own: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Add what `protect` was given to the options of a tool that is guarded already."""
-    for name, default in ("tier", 3), ("rule", ()), ("on_timeout", "deny"):
-        if name in given and given[name] != own.get(name, default):
+    held = {"tier": 3, "rule": (), "on_timeout": "deny", **own}
+    for name in sorted(held.keys() & given & _IRRECONCILABLE):
+        if identity_of(given[name]) != identity_of(held[name]):
             raise ValueError(
                 f"{tool} is already guarded, so protect cannot change its {name}; "
                 "set that in its decorator, or leave the tool out of this call"
             )
     merged = stricter(own, given)
-    merged.update(
-        (name, own[name] | given[name]) for name in own.keys() & given & {"secret", "hide"}
-    )
+    for name in own.keys() & given & {"secret", "hide"}:
+        merged[name] = own[name] | given[name]
+    # Silence approves at the tool's own timeout, and at no other.
+    if "on_timeout" in own and merged.get("timeout", ...) != own.get("timeout", ...):
+        merged["on_timeout"] = "deny"
     return {**merged, "name": given.get("name") or own["name"]}
 
 
@@ -172,13 +188,15 @@ def _names(option: str, value: Any) -> frozenset[str]:
 def _function(option: str, value: object) -> object:
     if value is not None and not callable(value):
         raise TypeError(f"{option} must be a function, not {value!r}")
+    if value is not None:
+        check_takes(option, value, _CALLED_WITH[option])
     return value
 
 
 def _sync_function(option: str, value: Any) -> object:
-    if _function(option, value) is not None and is_async(value):
+    if callable(value) and is_async(value):
         raise TypeError(f"{option} is never awaited; define it with def, not async def")
-    return value
+    return _function(option, value)
 
 
 def _approvers(option: str, value: Any) -> object:
@@ -204,7 +222,7 @@ def _on_deny(option: str, value: object) -> object:
         raise ValueError(
             f"on_deny must be 'raise', 'return', an exception class or a function, not {value!r}"
         )
-    return value
+    return value if isinstance(value, str) else _function(option, value)
 
 
 def _listeners(option: str, value: Any) -> tuple[object, ...]:

@@ -14,17 +14,17 @@ from typing import TYPE_CHECKING, Any
 from opentelemetry.trace import Span
 
 from .bind.frameworks import LANGCHAIN, origin_of
-from .bind.secrets import MASK, scrub
-from .bind.shapes import label_of
+from .bind.secrets import scrub, spellings
+from .bind.shapes import shape_of
 from .bind.signature import Arguments
-from .bind.views import View
+from .bind.views import Treatments, View
 from .classify.impact import Template, impact_failed
 from .classify.rules import discard
 from .classify.sessions import Session, entered
 from .errors import Refusal
 from .ids import new_id
 from .records import Call, Request, trusted_request
-from .text import wellformed
+from .text import MAX_TEXT, wellformed
 
 if TYPE_CHECKING:
     from .ask.question import Claim, Confirmer
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
     from .tool import Tool
 
 _SCALARS = frozenset([str, int, float, bool, type(None)])
-_MAX_TEXT = 10_000
 _MAX_ID = 256
 _NO_SPAN = nullcontext()
 _BLANK_REQUEST = {name: info.default for name, info in Request.model_fields.items()}
@@ -166,13 +165,22 @@ class Passage:
         impact = self.settings.impact
         return impact.owner_state(self) if isinstance(impact, Template) else None
 
+    def secrets(self, view: View | None = None) -> Collection[str]:
+        """What free text must not hold: the secrets in the arguments, and those of `self`."""
+        own, name = (view or self.view).secrets, self.tool.owner
+        if name is None or shape_of(type(self.values[name])) != "record":
+            return own
+        return spellings([*own, *View({name: self.values[name]}, Treatments()).secrets])
+
     def words(self, text: object) -> str | None:
         """Free text about this call, of bounded length and without the call's secrets."""
-        return None if text is None else _bounded(str(text), self.view.secrets)
+        return None if text is None else _bounded(str(text), self.secrets())
 
     def _impact_text(self, impact: object, view: View) -> str | None:
+        if impact is None:
+            return None
         is_masked = isinstance(self.settings.impact, Template)
-        return None if impact is None else _bounded(str(impact), () if is_masked else view.secrets)
+        return _bounded(str(impact), () if is_masked else self.secrets(view))
 
     def predict(self, values: Mapping[str, Any]) -> Any:
         """The impact of a call with these values, or an awaitable of it."""
@@ -192,7 +200,7 @@ class Passage:
         if view.mutable:
             view.fingerprint()
             self._owner_state = self._quoted_from_owner()
-            fields["labels"] = self._labels(self.values, view)
+            fields["labels"] = view.labels()
         fields["id"] = self.id or self.identify()
         fields["tool"] = tool.name
         fields["description"] = tool.description
@@ -224,14 +232,13 @@ class Passage:
     def preview(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """The fields of the request that an edit would change. Raises a `Refusal` for a bad one."""
         typed, view = self._edited(changes)
-        values = {**self.values, **typed}
-        impact = self.predict(values)
+        impact = self.predict({**self.values, **typed})
         if isawaitable(impact):
             discard(impact)
             impact = "unknown: it was not worked out again after the edit"
         return {
             "arguments": view.arguments,
-            "labels": self._labels(values, view),
+            "labels": view.labels(),
             "impact": self._impact_text(impact, view),
         }
 
@@ -252,15 +259,6 @@ class Passage:
             raise Refusal("invalid_edit", view.flaw[1])
         return typed, view
 
-    def _labels(self, values: Mapping[str, Any], view: View) -> dict[str, str]:
-        return {
-            name: label
-            for name, value in values.items()
-            if view.arguments.get(name, MASK) != MASK
-            and self.tool.treatments[name] != "owner"
-            and (label := label_of(value))
-        }
-
     def _editable(self) -> tuple[str, ...]:
         view, allowed = self.view, self.settings.editable
         return tuple(
@@ -273,8 +271,8 @@ class Passage:
 
 
 def _bounded(text: str, secrets: Collection[str]) -> str | None:
-    if len(text) <= _MAX_TEXT:
+    if len(text) <= MAX_TEXT:
         return scrub(wellformed(text), secrets) or None
     # A cut could leave half a secret, which no search would find.
-    head = "" if secrets else f"{wellformed(text[:_MAX_TEXT])} "
+    head = "" if secrets else f"{wellformed(text[:MAX_TEXT])} "
     return f"{head}<{len(text)} characters in all>"

@@ -12,12 +12,15 @@ from functools import reduce
 from typing import Any, Literal, Self
 
 from . import drivers, gate
-from .ask.question import CallbackConfirmer, Confirmer, Question
+from .ask.question import Confirmer, Question, identity_of
+from .ask.votes import may_answer
 from .ask.waiting import BLOCKING, Suspending, Waiter, complete
 from .bind.secrets import spellings
 from .bind.views import to_json
+from .classify import oversight
 from .classify.ledger import Key
 from .classify.sessions import entered, open_plans, planning
+from .classify.totals import Reservation
 from .errors import Denied, Refusal
 from .options import stricter
 from .passage import Passage
@@ -40,6 +43,7 @@ class Step:
         self.tool = call.request.tool
         self.tier = call.request.tier
         self.arguments = call.request.arguments
+        self.labels = call.request.labels
         self.triggers = call.request.triggers
         self.impact = call.request.impact
         self.reason = call.request.reason
@@ -48,7 +52,8 @@ class Step:
         self.result: Any = None
 
     def __str__(self) -> str:
-        lines = [f"{name} = {to_json(value)}" for name, value in self.arguments.items()]
+        named = {name: f"{name} ({label})" for name, label in self.labels.items()}
+        lines = [f"{named.get(n, n)} = {to_json(value)}" for n, value in self.arguments.items()]
         if self.impact:
             lines.insert(0, f"impact: {self.impact}")
         if self.reason:
@@ -87,6 +92,7 @@ class Plan:
     def __init__(self) -> None:
         self.sessions: set[Key] = set()
         self._steps: list[Step] = []
+        self._reserved: list[tuple[Passage, tuple[Reservation, ...]]] = []
         self._state: Literal["new", "open", "ready", "used"] = "new"
         self._lock = threading.Lock()
 
@@ -108,6 +114,9 @@ class Plan:
             self._state = "ready"
         open_plans.remove(self)
         planning.reset(self._token)
+        for call, reservations in self._reserved:
+            call.reservations = reservations
+            oversight.release(call)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -128,6 +137,9 @@ class Plan:
                 raise Refusal("dry_run", "the dry run that this call belongs to has ended")
             step = Step(len(self._steps) + 1, call)
             self._steps.append(step)
+            # Counted until the block ends, so that the plan shows where a total is passed.
+            self._reserved.append((call, call.reservations))
+            call.reservations = ()
         return f"[{_MARK}: {step.tool} has not run. It is step {step.number} of a plan.]"
 
     def run(self) -> list[Any]:
@@ -210,8 +222,7 @@ def dry_run() -> Plan:
 def _by_confirmer(steps: list[Step]) -> list[list[Passage]]:
     groups: list[tuple[object, list[Passage]]] = []
     for step in steps:
-        confirmer = step._call.settings.confirmer
-        key = confirmer.fn if isinstance(confirmer, CallbackConfirmer) else confirmer
+        key = identity_of(step._call.settings.confirmer)
         # By equality, because each `obj.method` is a new object.
         calls = next((calls for known, calls in groups if known == key), None)
         if calls is None:
@@ -231,6 +242,12 @@ def _whole_plan(steps: list[Step], calls: list[Passage]) -> Passage:
             for s in distinct
         ),
     )
+    if callable(terms["approvers"]):
+        # Such a function was written for its tool's request, so it judges each step's.
+        terms["approvers"] = lambda _, name: all(
+            call.request and may_answer(call.settings.approvers, call.request, name)
+            for call in calls
+        )
     impact = f"Runs {len(steps)} step(s) in order, and stops at the first that fails"
     tool = Tool(None, {"name": "plan"}, calls[0].tool.guard)
     tool.settings = replace(
@@ -246,7 +263,7 @@ def _whole_plan(steps: list[Step], calls: list[Passage]) -> Passage:
         on_timeout="deny",
         editable=False,
     )
-    fields = ("number", "tool", "tier", "impact", "arguments", "triggers")
+    fields = ("number", "tool", "tier", "impact", "arguments", "labels", "triggers")
     listed = [
         {**{name: getattr(step, name) for name in fields}, "unverified_reason": step.reason}
         for step in steps

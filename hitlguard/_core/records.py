@@ -64,7 +64,7 @@ class Request(BaseModel):
     tier: int = 3
     arguments: dict[str, Any]
     labels: dict[str, str] = {}
-    """The class of each argument that is a model or dataclass, and the name of each enum member."""
+    """By argument, what its JSON leaves out: the classes of models, and enum members' names."""
     triggers: tuple[str, ...] = ()
     impact: str | None = None
     reason: str | None = None

@@ -13,7 +13,6 @@ from .bind.edits import Editor
 from .bind.frameworks import carries_call_id, is_injected
 from .bind.signature import Binder, code_behind, is_async
 from .bind.views import Treatment, Treatments
-from .classify.distrust import Expected, expected_of
 from .classify.rules import Condition, Rule, Sum, check_names
 from .record.telemetry import ToolSignals
 from .text import wellformed
@@ -68,7 +67,8 @@ class Tool:
         self.treatments = Treatments()
         self.injected: frozenset[str] = frozenset()
         self.call_id_parameter: str | None = None
-        self.expected: dict[str, Expected] = {}
+        self.owner: str | None = None
+        """The parameter `self` or `cls`, if the tool is a method."""
         if self.binder:
             self._read_signature(self.binder)
         if beneath:
@@ -99,8 +99,7 @@ class Tool:
                     self.call_id_parameter = name
             elif index == 0 and name in ("self", "cls") and _is_method(binder.function):
                 self.treatments[name] = "owner"
-            else:
-                self.expected[name] = expected_of(parameter, annotation)
+                self.owner = name
 
     def _apply_visibility(self) -> None:
         taken: set[str] = set()

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary, ref
 from . import drivers
 from .bind.docstrings import with_reason
 from .bind.placement import refuse_bypass, refuse_unseen_arguments
-from .bind.signature import signature_of
+from .bind.signature import code_behind, signature_of
 from .passage import Passage
 from .tool import Tool
 
@@ -26,9 +26,7 @@ def tool_of(function: object) -> Tool | None:
 
 def tool_beneath(function: Callable[..., Any]) -> Tool | None:
     """The nearest guarded tool under any partials and decorators."""
-    while isinstance(function, partial):
-        function = function.func
-    return tool_of(inspect.unwrap(function, stop=tool_of))
+    return tool_of(inspect.unwrap(code_behind(function), stop=tool_of))
 
 
 def refuse_misplaced(function: object) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from inspect import isawaitable
 
@@ -75,7 +76,7 @@ class EventConfirmer(Confirmer):
             if vote.approved and seen and seen.arguments != question.request.arguments:
                 objection: str | None = "the call was edited after it was shown"
             else:
-                objection = entry.tally.add(vote)
+                objection = _objection_to_edit(question, vote) or entry.tally.add(vote)
             if objection or question.needed > 1:
                 question.note(vote, objection)
             if objection:
@@ -118,6 +119,14 @@ class EventConfirmer(Confirmer):
                 unanswered = self._open.pop(id, None)
             if unanswered and self._on_close:
                 _tell(self._on_close, entry.question.request)
+
+
+def _objection_to_edit(question: Question, vote: Decision) -> str | None:
+    """Why this person may not approve the call as they have edited it."""
+    if vote.arguments and callable(question.approvers):
+        with suppress(Refusal):  # A bad edit ends the request, and the gate says why.
+            return question.edited(vote.arguments).tally().add(vote)
+    return None
 
 
 def _tell(hook: Callable[[Request], object], request: Request) -> None:

@@ -149,3 +149,14 @@ def test_a_built_in_confirmer_can_be_called_from_a_callback(tools, ui):
     call = in_background(tools.make(confirmer=lambda request: ui(request)), 5)
     ui.respond(ui.next_request().id, True)
     assert call.result() == (5, "acme")
+
+
+def test_an_edit_beyond_the_approvers_limit_leaves_the_request_open(tools):
+    def answer(request):
+        for amount in (90_000, 900):
+            took.append(ui.respond(request.id, Decision.approve("ana", {"amount": amount})))
+
+    took, ui = [], EventConfirmer(on_request=answer)
+    options = {"approvers": lambda request, name: request.arguments["amount"] < 1000}
+    assert tools.make(confirmer=ui, editable=True, **options)(5) == (900, "acme")
+    assert took == [False, True]

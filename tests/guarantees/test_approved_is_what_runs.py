@@ -1,3 +1,4 @@
+import asyncio
 import inspect
 from dataclasses import dataclass
 from datetime import date
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
-from hitlguard import Decision, Guard
+from hitlguard import Decision, Denied, Guard
 from hitlguard.testing import FakeConfirmer
 
 
@@ -249,3 +250,16 @@ def test_one_class_cannot_pass_for_another_with_the_same_fields(tools):
 
     cargo = [Box([1])]
     assert tools.refusal(tools.make(lambda x: x, confirmer=swap), cargo).outcome == "changed"
+
+
+def test_a_change_before_a_returned_coroutine_is_awaited_is_refused():
+    async def delete(paths):
+        pytest.fail("ran")
+
+    events, paths = [], ["a.tmp"]
+    guard = Guard(confirmer=lambda request: True, audit=[events.append])
+    waiting = guard.requires_confirmation(lambda paths: delete(paths))(paths)
+    paths.append("prod.db")
+    with pytest.raises(Denied, match="changed"):
+        asyncio.run(waiting)
+    assert events[-1].type == "refused"

@@ -239,6 +239,16 @@ def test_any_value_can_be_shown_and_recorded_as_strict_json(value):
 
 def test_the_approver_learns_a_models_class_and_an_enums_name():
     level, fake = enum.IntEnum("Level", "READ ADMIN"), FakeConfirmer(True)
-    given = {"level": level.ADMIN, "file": Quiet("a"), "hidden": level.READ, "plain": [1]}
-    Guard(confirmer=fake, audit=[len]).check("grant", given, secret=["hidden"])
-    assert fake.requests[0].labels == {"level": "Level.ADMIN", "file": "Quiet"}
+    big = Quiet("a" * 300)
+    given = {
+        "level": level.ADMIN,
+        "files": [big, big, {"in": Shy(command="ls")}],
+        "hidden": level.READ,
+        "plain": [1, Colour.RED],
+    }
+    guard = Guard(confirmer=fake, audit=[len])
+    guard.check("grant", given, secret=["hidden"])
+    assert fake.requests[0].labels == {"level": "Level.ADMIN", "files": "Quiet x2, Shy"}
+    with dry_run() as plan:
+        guard.requires_confirmation(lambda to: None)(level.ADMIN)
+    assert "to (Level.ADMIN) = 2" in str(plan)

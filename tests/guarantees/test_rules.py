@@ -5,12 +5,13 @@ from decimal import Decimal
 from enum import Enum
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NewType, NotRequired, TypedDict
 
 import pytest
 from pydantic import Field, validate_call
+from typing_extensions import TypeAliasType
 
-from hitlguard import Denied, Guard, Rule
+from hitlguard import Denied, Guard, Policy, Rule
 from hitlguard.testing import FakeConfirmer
 
 NAN = float("nan")
@@ -24,6 +25,11 @@ class Order:
 class Env(Enum):
     DEV = "dev"
     PROD = "prod"
+
+
+class Target(TypedDict):
+    env: NotRequired[Env]
+    next: NotRequired["Target"]
 
 
 @pytest.fixture(autouse=True)
@@ -80,6 +86,12 @@ def test_text_where_the_annotation_allows_none_asks_even_if_the_rule_copes(tools
         (tuple[str, int], ("a", 1), "a1"),
         (dict[str, list[int]], {"a": [1]}, {"a": [1], "b": ["2"]}),
         (int | str, "5", [5]),
+        (Env | Literal["all"], "all", "prod"),
+        (tuple[str, Env], ["a", Env.DEV], ["a", "prod"]),
+        (dict[Env, int], {Env.DEV: 1}, {"prod": 1}),
+        (NewType("Stage", Env), Env.DEV, "prod"),
+        (TypeAliasType("Stages", list[Env]), [Env.DEV], ["prod"]),
+        (Target, {"env": Env.DEV, "next": {}}, {"env": "prod"}),
     ],
 )
 def test_a_value_that_the_body_has_yet_to_convert_asks(tools, annotation, fitting, raw):
@@ -97,6 +109,15 @@ def test_an_annotation_that_rules_nothing_out_causes_no_prompt(tools, annotation
         return "ran"
 
     assert tools.make(act, rule=lambda x: False)("a") == "ran"
+
+
+def test_neither_a_tools_own_default_nor_a_policys_rule_makes_a_loose_type_ask(tools):
+    def ls(folder: Path = "."):
+        return folder
+
+    assert tools.make(ls, rule=lambda folder: False)() == "."
+    tools.guard.configure(policy=Policy(rules=[lambda call: False]))
+    assert tools.make(ls, tier=1)("docs") == "docs"
 
 
 def test_a_validator_beneath_the_guard_cannot_turn_an_exempt_call_into_a_dangerous_one(tools):

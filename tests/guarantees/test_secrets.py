@@ -206,3 +206,29 @@ def test_a_second_guard_keeps_the_secrets_of_the_first():
     assert second.requires_confirmation(partial(inner, "acme"))(SECRET) == "acme"
     assert [request.arguments for request in fake.requests] == [{"to": "acme", "pin": "***"}] * 2
     assert SECRET not in ascii(events)
+
+
+def test_a_secret_of_self_stays_out_of_an_impact_and_a_summary():
+    fake, events = FakeConfirmer(True), []
+    guard = Guard(confirmer=fake, audit=[events.append])
+    database = Database("db", SECRET)
+    options = {"impact": lambda self: self.url, "summary": lambda result: database.url}
+    guard.requires_confirmation(Database.drop, **options)(database)
+    assert (fake.requests[0].impact, events[-1].summary) == ("db/***", "db/***")
+
+
+def test_a_secret_that_call_declares_stays_masked_when_its_object_is_protected():
+    fake = FakeConfirmer(True, True)
+    guard = Guard(confirmer=fake, audit=[len])
+
+    class Lock:
+        @guard.requires_confirmation(secret=["pin"])
+        def __call__(self, pin): ...
+
+    guard.protect([Lock()])[0](SECRET)
+    assert [request.arguments["pin"] for request in fake.requests] == ["***", "***"]
+
+
+def test_a_long_field_beside_secrets_is_given_by_its_size():
+    names = [f"user-{number}" for number in range(2000)]
+    assert impact_of(lambda x, password: None, "Adds {x}", names, SECRET).endswith("characters>")

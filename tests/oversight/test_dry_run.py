@@ -1,11 +1,12 @@
 import asyncio
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from contextvars import copy_context
 
 import pytest
 
-from hitlguard import Decision, Denied, Guard, PlanFailed, Policy, dry_run, session
+from hitlguard import Decision, Denied, Guard, PlanFailed, Policy, Total, dry_run, session
 from hitlguard.testing import TIMEOUT, FakeConfirmer
 
 
@@ -240,3 +241,25 @@ def test_a_failed_plan_can_be_reported_from_another_process():
         plan.run()
     pickled = pickle.dumps(caught.value)
     assert (pickle.loads(pickled).failed.state, b"hunter2" in pickled) == ("failed", False)
+
+
+@pytest.mark.parametrize(("amounts", "runs"), [([5, 10], True), ([5, 5000], False)])
+def test_an_approvers_function_judges_every_step_before_any_runs(tools, amounts, runs):
+    tool = tools.make(
+        confirmer=lambda request: Decision.approve(by="ana"),
+        approvers=lambda request, name: request.arguments["amount"] < 1000,
+    )
+    with dry_run() as plan:
+        for amount in amounts:
+            tool(amount)
+    with nullcontext() if runs else pytest.raises(Denied, match="ana may not answer"):
+        plan.run()
+    assert len(tools.ran) == (2 if runs else 0)
+
+
+def test_a_plan_shows_where_a_total_is_passed_and_holds_none_of_it(tools):
+    tool = tools.make(rule=Total("amount", over=1000))
+    with dry_run() as plan:
+        tool(900), tool(900)
+    assert [step.tier for step in plan.steps] == [1, 3]
+    assert tool(1000) == (1000, "acme")

@@ -179,12 +179,20 @@ def test_protect_adds_its_options_to_a_guarded_tool_which_still_asks_once():
 
 
 @pytest.mark.parametrize(
-    "option", [{"tier": 1}, {"rule": lambda: False}, {"on_timeout": "approve"}]
+    "option",
+    [
+        {"tier": 1},
+        {"rule": lambda: False},
+        {"on_timeout": "approve"},
+        {"group": "b"},
+        {"confirmer": id},
+    ],
 )
 def test_protect_cannot_loosen_a_guarded_tool(option):
     guard = Guard()
     with pytest.raises(ValueError, match="already guarded"):
-        guard.protect([guard.requires_confirmation(lambda: None)], **option)
+        tool = guard.requires_confirmation(lambda: None, group="a", confirmer=len)
+        guard.protect([tool], **option)
 
 
 def test_a_guarded_tool_under_a_new_name_asks_once_and_keeps_its_policy_entry():
@@ -218,3 +226,9 @@ def test_silence_approves_only_on_the_tools_own_terms(tools, policy, options):
     assert tools.make(on_timeout="approve", rule=lambda amount: True)(5) == (5, "acme")
     tools.guard.configure(policy=policy)
     assert tools.refusal(tools.make(on_timeout="approve", **options), 5).outcome == "timeout"
+
+
+def test_protect_cannot_bring_an_automatic_approval_forward():
+    guard = Guard(confirmer=FakeConfirmer(TIMEOUT), audit=[len], on_deny=lambda no: no.outcome)
+    tool = guard.requires_confirmation(lambda: "ran", timeout=3600, on_timeout="approve")
+    assert guard.protect([tool], timeout=1)[0]() == "timeout"

@@ -10,7 +10,7 @@ from functools import partial
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ..bind.signature import is_async
+from ..bind.signature import check_takes, is_async
 from ..clock import Deadline, now
 from ..errors import Denied, Refusal, TimedOut
 from ..records import Decision, Request
@@ -168,6 +168,7 @@ class CallbackConfirmer(Confirmer):
                 "a confirmer must be a function or an instance that takes a Request, "
                 f"such as ConsoleConfirmer(), not {fn!r}"
             )
+        check_takes("a confirmer", fn, ["request"])
         self.fn = fn
 
     async def ask(self, question: Question) -> Decision:
@@ -186,3 +187,8 @@ def require_decision(answer: object) -> Decision:
 
 def to_confirmer(confirmer: AnyConfirmer) -> Confirmer:
     return confirmer if isinstance(confirmer, Confirmer) else CallbackConfirmer(confirmer)
+
+
+def identity_of(option: object) -> object:
+    """What to compare to learn whether two confirmers, or any two options, are the same."""
+    return option.fn if isinstance(option, CallbackConfirmer) else option

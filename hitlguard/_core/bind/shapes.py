@@ -78,10 +78,3 @@ def fields_of(record: Any) -> tuple[dict[str, Any], Mapping[str, Any]]:
         state = vars(record)
         return {name: state.get(name) for name in names}, record.model_extra or {}
     return {name: getattr(record, name, None) for name in names}, {}
-
-
-def label_of(value: Any) -> str | None:
-    """What a value's JSON leaves out: the class of a model, or the name of an enum's member."""
-    if isinstance(value, Enum):
-        return f"{type(value).__name__}.{value.name}"
-    return type(value).__name__ if shape_of(type(value)) == "record" else None

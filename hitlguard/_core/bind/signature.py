@@ -24,6 +24,17 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
         return _ANYTHING
 
 
+def check_takes(option: str, function: Callable[..., Any], names: list[str]) -> None:
+    """Raise now if a function could not be called with these arguments later."""
+    # A decorator may supply arguments, so the signature that it copied says nothing.
+    if hasattr(function, "__wrapped__"):
+        return
+    try:
+        signature_of(function).bind(*names)
+    except TypeError as error:
+        raise TypeError(f"{option} must take ({', '.join(names)}): {error}") from None
+
+
 def code_behind(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function that a partial or a callable object ends up calling."""
     while isinstance(function, partial):

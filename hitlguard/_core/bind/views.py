@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
+from itertools import groupby, islice
 from typing import Any, Literal
 
 from ..text import wellformed
@@ -17,6 +18,7 @@ MAX_DEPTH = 100
 _PRINTABLE_BITS = 13_000
 _SMALL_INT = 2**63
 _WORTH_REMEMBERING = 256
+_MAX_LABELS = 12
 _NONE: frozenset[str] = frozenset()
 # A subclass may override how it prints, so the base type's own value is shown.
 _BASE_VALUE: dict[str, Callable[[Any], Any]] = {
@@ -54,6 +56,7 @@ class View:
         "_concealed",
         "_exact",
         "_fingerprint",
+        "_labels",
         "_room",
         "_seen",
         "arguments",
@@ -72,7 +75,7 @@ class View:
         self.secrets: Collection[str] = ()
         self._room = MAX_BYTES
         self._concealed: list[Any] | None = None
-        self._classes: list[str] | None = None
+        self._labels: dict[str, list[str]] | None = None
         self._fingerprint: str | None = None
         for name, value in values.items():
             kind = type(value)
@@ -97,10 +100,14 @@ class View:
     def conceals(self) -> bool:
         return self._concealed is not None
 
+    def labels(self) -> dict[str, str]:
+        """For each argument, what its JSON leaves out: classes and enum members, in order."""
+        return {name: _listed(classes) for name, classes in (self._labels or {}).items()}
+
     def fingerprint(self) -> str:
         """Differs whenever a value differs, masked ones included. Never store or show it."""
         if self._fingerprint is None:
-            whole = [self.arguments, self._concealed, self._classes]
+            whole = [self.arguments, self._concealed, self._labels]
             self._fingerprint = digest(_canonical(whole).encode())
         return self._fingerprint
 
@@ -113,7 +120,8 @@ class View:
 
     def _add(self, name: str, value: Any, treatment: Treatment) -> None:
         self._exact = True
-        self._seen: dict[tuple[int, int, str], tuple[Any, Any, int]] = {}
+        self._seen: dict[tuple[int, int, str], tuple[Any, Any, int, list[str], slice]] = {}
+        self._classes: list[str] = []
         room = self._room
         try:
             copy = self._copy(value, 0, treatment)
@@ -127,8 +135,12 @@ class View:
                 f"{wellformed(name[:100])} cannot be shown ({type(error).__name__})",
             )
             copy, self._exact = "<cannot be shown>", False
-        del self._seen
-        self.arguments[_free_key(wellformed(name), self.arguments)] = copy
+        key = _free_key(wellformed(name), self.arguments)
+        self.arguments[key] = copy
+        if self._classes:
+            self._labels = self._labels or {}
+            self._labels[key] = self._classes
+        del self._seen, self._classes
         self.mutable = self.mutable or type(value) not in (str, bytes, int, float)
         if not self._exact:
             self.inexact |= {name}
@@ -164,10 +176,11 @@ class View:
         # A list that is referenced a billion times is copied once and charged every time.
         key = id(value), depth, treatment
         if key in self._seen:
-            _, copy, size = self._seen[key]
+            _, copy, size, classes, part = self._seen[key]
             self._spend(size)
+            self._classes += classes[part]
             return copy
-        room = self._room
+        room, start = self._room, len(self._classes)
         if kind is dict:
             copy = self._mapping(value, depth + 1, treatment)
         elif kind is list:
@@ -176,7 +189,8 @@ class View:
             copy = self._object(value, depth, treatment)
         if room - self._room > _WORTH_REMEMBERING:
             self._spend(0)
-            self._seen[key] = value, copy, room - self._room
+            part = slice(start, len(self._classes))
+            self._seen[key] = value, copy, room - self._room, self._classes, part
         return copy
 
     def _object(self, value: Any, depth: int, treatment: Treatment) -> Any:
@@ -194,6 +208,8 @@ class View:
             case "secret":
                 return self._conceal(value.get_secret_value(), depth)
             case "enum":
+                if not isinstance(value.value, str):
+                    self._classes.append(f"{type(value).__name__}.{value.name}")
                 return self._copy(value.value, depth + 1, treatment)
             case "str" | "int" | "float":
                 return self._copy(_BASE_VALUE[shape](value), depth, treatment)
@@ -211,8 +227,8 @@ class View:
     def _record(self, value: Any, depth: int, treatment: Treatment) -> Any:
         fields, extra = fields_of(value)
         # Two classes may have the same fields, and one must not pass for the other.
-        self._classes = self._classes or []
-        self._classes.append(type(value).__qualname__)
+        self._classes.append(type(value).__name__)
+        self._room -= 2
         # The model chooses the names of extra fields, so those names mask nothing.
         copy = self._mapping(extra, depth, treatment) if extra else {}
         for name, item in fields.items():
@@ -257,12 +273,22 @@ class View:
         """Keep the true value aside, to notice a change and to scrub it from free text."""
         if self._concealed is None:
             self._concealed = []
-        true_value = self._copy(value, depth, "shown")
+        shown, self._classes = self._classes, []
+        try:
+            true_value = self._copy(value, depth, "shown")
+        finally:
+            self._classes = shown
         self._spend(0)
         self._concealed.append(true_value)
         if isinstance(value, bytes | bytearray) and len(value) < 10_000:
             self._concealed.append([repr(bytes(value))[2:-1], value.decode(errors="replace")])
         return self._stand_in(MASK)
+
+
+def _listed(classes: list[str]) -> str:
+    runs = [(name, len(list(run))) for name, run in islice(groupby(classes), _MAX_LABELS + 1)]
+    texts = [name if count == 1 else f"{name} x{count}" for name, count in runs]
+    return wellformed(", ".join(texts[:_MAX_LABELS] + ["..."] * (len(texts) > _MAX_LABELS)))
 
 
 def _free_key(key: str, taken: Collection[str]) -> str:

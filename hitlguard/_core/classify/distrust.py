@@ -2,14 +2,15 @@
 
 import re
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 from inspect import Parameter
 from numbers import Number
 from types import NoneType, UnionType
-from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
+from typing_extensions import get_type_hints, is_typeddict
 
 from ..bind.shapes import Shape, fields_of, shape_of
 from ..bind.views import MAX_BYTES
@@ -17,82 +18,130 @@ from ..bind.views import MAX_BYTES
 # float() and Decimal() read these as NaN.
 _NAN_TEXT = re.compile(r"\s*[+-]?s?nan\d*\s*$", re.IGNORECASE).match
 
+# What a model can send. A tuple is how its values reach `*args`.
 _JSON: dict[type, str] = {
     str: "text",
     int: "a number",
     float: "a number",
     bool: "a bool",
     list: "a list",
+    tuple: "a list",
     dict: "a dict",
 }
-_ALL = frozenset(_JSON)
-_NUMBERS = _ALL - {int, float}
-_MISFITS: dict[Any, frozenset[type]] = {
-    NoneType: _ALL,
-    str: _ALL - {str},
-    bool: _ALL - {bool},
-    **dict.fromkeys([int, float, Decimal], _NUMBERS),
-    **dict.fromkeys([dict, Mapping], _ALL - {dict}),
-    **dict.fromkeys(
-        [list, tuple, set, frozenset, deque, Sequence, Collection, Iterable], _ALL - {list}
-    ),
+_SCALARS: dict[type, frozenset[type]] = {
+    NoneType: frozenset(),
+    str: frozenset([str]),
+    bool: frozenset([bool]),
+    **dict.fromkeys([int, float, Decimal], frozenset([int, float])),
 }
+_LISTS = (list, tuple, set, frozenset, deque, Sequence, Collection, Iterable)
+
+Look = Callable[[Any], str | None]
 
 
 class Expected(NamedTuple):
-    """What an annotation rules out, among the things that a model can send.
+    """What an annotation admits, among the things that a model can send.
 
     A rule is written for the annotated type. Given "prod" where it expects `Env.PROD`, it says
     `False`, and then the body or a validator beneath the guard converts the text.
     """
 
-    misfits: frozenset[type] = frozenset()
-    items: "Expected | None" = None
+    always: frozenset[type] = frozenset()
+    look: Look | None = None
+    """Judges a value of any other JSON type."""
+    default: object = None
 
     def misfit_in(self, value: Any) -> str | None:
+        """Words for what does not fit, if anything."""
         kind = type(value)
-        if kind in self.misfits:
-            return _JSON.get(kind, "no value")
-        if self.items and kind in (list, tuple, dict):
-            items = value.values() if kind is dict else value
-            if self.items.items or not self.items.misfits.isdisjoint(map(type, items)):
-                # By identity, so that a list which is referenced many times is searched once.
-                distinct = {id(item): item for item in items}.values()
-                return next(filter(None, map(self.items.misfit_in, distinct)), None)
-        return None
+        if value is self.default:
+            # A `Field` stands for a value that only a validator beneath the guard will fill in.
+            return "no value" if isinstance(value, FieldInfo) else None
+        if kind in self.always or kind not in _JSON:
+            return None
+        return self.look(value) if self.look else _JSON[kind]
+
+    def misfit_among(self, values: Collection[Any]) -> str | None:
+        if self.always.issuperset(map(type, values)):
+            return None
+        # By identity, so that a list which is referenced many times is searched once.
+        return _first(map(self.misfit_in, {id(value): value for value in values}.values()))
 
 
-ANYTHING = Expected()
+ANYTHING = Expected(frozenset(_JSON))
 
 
 def expected_of(parameter: Parameter, annotation: Any) -> Expected:
-    expected = _expected(annotation)
-    if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
-        return Expected(items=expected)
-    # It stands for a default that only a validator beneath the guard will fill in.
-    if isinstance(parameter.default, FieldInfo):
-        return expected._replace(misfits=expected.misfits | {type(parameter.default)})
-    return expected
+    if parameter.kind is Parameter.VAR_POSITIONAL:
+        annotation = list[annotation]
+    elif parameter.kind is Parameter.VAR_KEYWORD:
+        annotation = dict[str, annotation]
+    always, look, _ = _expected(annotation, ())
+    return Expected(always, look, parameter.default)
 
 
-def _expected(annotation: Any) -> Expected:
+def _expected(annotation: Any, within: tuple[Any, ...]) -> Expected:
     kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
-    if kind is Annotated:
-        return _expected(arguments[0])
-    if kind is Union or kind is UnionType:
-        members = [_expected(argument) for argument in arguments]
-        holders = [each for each in members if not each.misfits >= {list, dict}]
-        return Expected(
-            _ALL.intersection(*[each.misfits for each in members]),
-            holders[0].items if len(holders) == 1 else None,
-        )
-    if not isinstance(kind, type):
+
+    def inner(part: Any) -> Expected:
+        return _expected(part, (*within, annotation))
+
+    if any(annotation is outer for outer in within):  # A type that refers to itself.
         return ANYTHING
-    if kind in _MISFITS:
-        is_uniform = arguments and (kind is not tuple or arguments[-1] is ...)
-        item = arguments[-1 if kind in (dict, Mapping) else 0] if is_uniform else Any
-        return Expected(_MISFITS[kind], None if item is Any else _expected(item))
-    return Expected(_ALL) if shape_of(kind) in ("enum", "record", "time", "text") else ANYTHING
+    if kind is Annotated:
+        return inner(arguments[0])
+    if kind is Union or kind is UnionType:
+        return _either([inner(argument) for argument in arguments])
+    if kind is Literal:
+        admitted = [(type(value), value) for value in arguments]
+        return Expected(look=lambda v: None if (type(v), v) in admitted else _JSON[type(v)])
+    if not isinstance(kind, type):
+        return inner(meant) if (meant := _meaning_of(kind)) else ANYTHING
+    if kind in _SCALARS:
+        return Expected(_SCALARS[kind])
+    if kind is tuple and arguments and arguments[-1] is not ...:
+        places = [inner(argument) for argument in arguments]
+        return _holder((list, tuple), lambda v: _first(map(Expected.misfit_in, places, v)))
+    if kind in _LISTS:
+        return _holder((list, tuple), inner(arguments[0] if arguments else Any).misfit_among)
+    if kind is dict or kind is Mapping:
+        keys, items = map(inner, arguments if len(arguments) == 2 else (Any, Any))
+        return _holder((dict,), lambda v: keys.misfit_among(v) or items.misfit_among(v.values()))
+    if is_typeddict(kind):
+        fields = [(name, inner(hint)) for name, hint in _hints_of(kind).items()]
+        return _holder((dict,), lambda v: _first(e.misfit_in(v.get(name)) for name, e in fields))
+    return Expected() if shape_of(kind) in ("enum", "record", "time", "text") else ANYTHING
+
+
+def _either(members: list[Expected]) -> Expected:
+    def look(value: Any) -> str | None:
+        misfits = [member.misfit_in(value) for member in members]
+        return misfits[0] if all(misfits) else None
+
+    return Expected(frozenset().union(*[member.always for member in members]), look)
+
+
+def _holder(kinds: tuple[type, ...], look: Look) -> Expected:
+    return Expected(look=lambda value: look(value) if type(value) in kinds else _JSON[type(value)])
+
+
+def _meaning_of(name: Any) -> Any:
+    """What a `NewType` or a type alias stands for."""
+    try:
+        return getattr(name, "__supertype__", None) or name.__value__
+    except (AttributeError, NameError):
+        return None
+
+
+def _hints_of(kind: type) -> dict[str, Any]:
+    try:
+        return get_type_hints(kind)
+    except Exception:  # A postponed annotation names something out of reach.
+        return {}
+
+
+def _first(misfits: Iterable[str | None]) -> str | None:
+    return next(filter(None, misfits), None)
 
 
 def holds_nan(value: Any) -> bool:

@@ -11,6 +11,7 @@ from ..bind.frameworks import is_context
 from ..bind.secrets import MASK, marks_credential, scrub
 from ..bind.signature import Binder
 from ..bind.views import Treatments, View, to_json
+from ..text import MAX_TEXT
 from .rules import Reader, check_names
 
 if TYPE_CHECKING:
@@ -74,10 +75,7 @@ class _Filler(Formatter):
         if treatment == "secret":
             return MASK, name
         value = super().get_field(field_name, args, kwargs)[0]
-        secrets = self._passage.view.secrets
-        if treatment == "owner":
-            treatment = "plain"
-            secrets = [*View({name: whole}, Treatments({name: treatment})).secrets, *secrets]
+        treatment = "plain" if treatment == "owner" else treatment
         if treatment == "plain" and any(map(marks_credential, _ATTRIBUTES.findall(field_name))):
             treatment = "credential"
         view = View({name: value}, Treatments({name: treatment}))
@@ -85,8 +83,12 @@ class _Filler(Formatter):
             shown = view.arguments[name]
             return shown if isinstance(shown, str) else to_json(shown), name
         # The approver sees a plain argument in full anyway. Anything else may print a secret.
-        if secrets and not (value is whole and type(value) in (str, int, float)):
+        is_plain = value is whole and type(value) in (str, int, float)
+        if not is_plain and (secrets := self._passage.secrets()):
             for text in str(value), repr(value):
+                # Searching it would cost its length again for each secret.
+                if len(text) > MAX_TEXT:
+                    return f"<{len(text)} characters>", name
                 if (clean := scrub(text, secrets)) != text:
                     return clean, name
         return value, name

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..bind.signature import Binder, signature_of
-from .distrust import ANYTHING, holds_nan
+from .distrust import ANYTHING, expected_of, holds_nan
 from .totals import Total
 
 if TYPE_CHECKING:
@@ -88,6 +88,12 @@ class Condition:
     def __init__(self, rule: Rule, binder: Binder | None) -> None:
         self._reader = Reader("rule", rule.when, binder)
         self.parameters = self._reader.names
+        # A policy's rule has no binder: it sees every tool, so it was not written for their types.
+        self._expected = {
+            name: expected_of(parameter, binder.annotation(name))
+            for name, parameter in (binder.parameters.items() if binder else ())
+            if binder and (self._reader.reads_all or name in self.parameters)
+        }
         name = rule.name or getattr(rule.when, "__name__", "<lambda>")
         if name != "<lambda>":
             self.label = f"rule {name}"
@@ -113,8 +119,8 @@ class Condition:
         """Find an argument for which the rule's `False` would mean nothing."""
         values, tool = passage.values, passage.tool
         for name in values if self._reader.reads_all else self._reader.names:
-            value, expected = values[name], tool.expected.get(name, ANYTHING)
-            if type(value) is int and int not in expected.misfits:
+            value, expected = values[name], self._expected.get(name, ANYTHING)
+            if type(value) is int and int in expected.always:
                 continue
             if tool.treatments.get(name) == "hidden":
                 continue

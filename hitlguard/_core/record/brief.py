@@ -19,7 +19,8 @@ MAX_DEPTH = 20
 
 _URL_PASSWORD = re.compile(r"(://[^/\s:]*:)[^/\s]*(?=@)")
 _TOKEN = re.compile(r"(?i)(\bbearer\s+|\bauthorization[\"']?\s*[:=]\s*[\"']?\w+\s+)[^\s\"']+")
-_ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)(=|[\"']: ?|: )(?=(\"[^\"]*\"|'[^']*'|[^\s&;\"']+))")
+_ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)(?:=|[\"']: ?|: )")
+_VALUE = re.compile(r"\"[^\"]*\"|'[^']*'|[^\s&;\"']+")
 
 
 class _TooMany(Exception):
@@ -54,9 +55,14 @@ def sentence(text: str, secrets: Collection[str] = (), limit: int = MAX_SENTENCE
         text = scrub(text, secrets)
     if "=" in text or ":" in text or "bearer" in text.lower():
         text = _TOKEN.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}", text))
-        for match in reversed(list(_ASSIGNMENT.finditer(text))):
-            if marks_credential(match[1]):
-                text = text[: match.start(3)] + MASK + text[match.end(3) :]
+        pieces: list[str] = []
+        done = 0
+        for name in _ASSIGNMENT.finditer(text):
+            is_new = name.end() >= done and marks_credential(name[1])
+            if is_new and (value := _VALUE.match(text, name.end())):
+                pieces += text[done : value.start()], MASK
+                done = value.end()
+        text = "".join(pieces) + text[done:]
     return text
 
 

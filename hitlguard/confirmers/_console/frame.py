@@ -8,7 +8,6 @@ Invariants:
 4. Whatever is left out is counted on the screen.
 """
 
-import math
 import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -18,6 +17,7 @@ from ..._core.bind.views import to_json
 from ..._core.clock import now
 from ..._core.records import Request
 from ..._core.text import visible
+from .._layout import are_steps, duration, item_per_line
 
 _MIN_COLUMNS, _MAX_COLUMNS = 20, 100
 _LABEL = 10
@@ -29,7 +29,6 @@ _SURELY_LONG = 100_000
 # `visible` escapes its own brackets, so this matches only real line breaks.
 _LINE_BREAK = re.compile(r"(⟨\\n(?: x\d+)?⟩)(?!\"?$)")
 _PLAIN_MARKERS = str.maketrans("⟨⟩", "<>")
-_STEP_FIELDS = {"number", "tool", "tier", "impact", "arguments", "triggers", "unverified_reason"}
 
 
 class Frame:
@@ -83,7 +82,7 @@ class Frame:
         for trigger in request.triggers:
             yield from self._field("Trigger", trigger)
         steps = request.arguments.get("steps")
-        if request.is_plan and len(request.arguments) == 1 and _are_steps(steps):
+        if request.is_plan and len(request.arguments) == 1 and are_steps(steps):
             for step in request.arguments["steps"]:
                 yield from self._step(step)
             yield ""
@@ -118,7 +117,7 @@ class Frame:
         yield from self._field("Impact", step["impact"])
         for trigger in step["triggers"]:
             yield from self._field("Trigger", trigger)
-        yield from self._arguments(step["arguments"], {})
+        yield from self._arguments(step["arguments"], step["labels"])
         yield from self._reason(step["unverified_reason"])
 
     def _reason(self, reason: object) -> Iterator[str]:
@@ -137,7 +136,7 @@ class Frame:
                 continue
             text = to_json(value)
             if value and isinstance(value, list | dict) and len(label + text) > self.columns - 4:
-                text = _item_per_line(value)
+                text = item_per_line(value)
             yield from self._block("  ", label + text, 4, marks_breaks=False)
         if (more := len(arguments) - count) > 0:
             yield from self._field("More", self._fold_note(f"{more:,} more arguments"))
@@ -193,23 +192,6 @@ class Frame:
         return text.encode(self._encoding, "backslashreplace").decode(self._encoding).split("\n")
 
 
-def _are_steps(steps: object) -> bool:
-    """A request from a queue may call itself a plan. Any other shape is shown as it is."""
-    return isinstance(steps, list) and all(
-        isinstance(step, dict)
-        and step.keys() == _STEP_FIELDS
-        and isinstance(step["arguments"], dict)
-        and isinstance(step["triggers"], list | tuple)
-        for step in steps
-    )
-
-
-def _item_per_line(value: list[Any] | dict[str, Any]) -> str:
-    if isinstance(value, list):
-        return "[\n" + ",\n".join(map(to_json, value)) + "]"
-    return "{\n" + ",\n".join(f"{to_json(k)}: {to_json(v)}" for k, v in value.items()) + "}"
-
-
 def _wrap(line: str, width: int, later_width: int, words: bool) -> Iterator[str]:
     start = 0
     while True:
@@ -236,10 +218,3 @@ def _fitting(row: str, width: int) -> int:
         if width < 0:
             return index
     return len(row)
-
-
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(max(math.ceil(seconds), 0), 60)
-    hours, minutes = divmod(minutes, 60)
-    parts = [(hours, "h"), (minutes, "min"), (0 if hours else rest, "s")]
-    return " ".join(f"{count} {unit}" for count, unit in parts if count) or "0 s"
