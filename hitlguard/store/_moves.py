@@ -78,9 +78,8 @@ def update(tx: Tx, entry: Entry, **columns: Any) -> Entry:
     tx.change(
         f"UPDATE hitlguard_requests SET {assignments} WHERE seq = ?", *columns.values(), row.seq
     )
-    # Nobody waits for a run's end, and only a session that deferred it watches for its start.
-    is_followed = row.deferred and row.scope
-    if row.state == "pending" or (row.state == "approved" and (is_followed or state != "running")):
+    # Once it is answered, only a session that deferred it still watches, until its run starts.
+    if row.state == "pending" or (row.state == "approved" and row.deferred and row.scope):
         tx.announce(row.id)
     columns.pop("call_key", None)
     return Entry(row._replace(**columns), entry.read_at)

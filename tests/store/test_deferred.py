@@ -237,6 +237,8 @@ def test_an_edit_beyond_its_authors_standing_goes_back_to_the_reviewers(local, t
     assert [request.arguments["amount"] for request in local.pending()] == [5]
     local.decide(id, yes("boss", amount=20))
     assert local.execute_if_approved(id) == (20, "acme")
+    local.decide(id := defer(tools, tool, 5), yes("clerk", amount=10))
+    assert local.execute_if_approved(id) == (10, "acme")
 
 
 def test_one_sessions_approval_and_stop_are_not_anothers(local, tools):

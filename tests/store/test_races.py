@@ -70,7 +70,11 @@ def test_the_loser_of_a_race_leaves_the_winners_run_alone(queue):
     worker = Worker(queue, slow)
     id, worker.meanwhile = worker.approved(), overtake
     try:
-        assert (worker.outcome(id), queue.get(id).state) == ("used", "running")
+        assert worker.outcome(id) == "used"
+        # As a worker does that cannot tell whether its claim was committed.
+        seq = queue.get(id).row.seq
+        queue.database.write(lambda tx: _moves.finish(tx, seq, "another", "failed", None))
+        assert queue.get(id).state == "running"
     finally:
         release.set()
     winners[0].result()
@@ -120,6 +124,18 @@ def test_votes_for_different_versions_never_add_up(queue):
     assert (worker.outcome(id), queue.get(id).approved_by) == ("pending", ("bob",))
     assert queue.decide(id, yes("ann"))
     assert queue.execute_if_approved(id) == (6, "mal")
+
+
+def test_an_edit_that_counts_again_is_not_credited_to_those_who_never_saw_it(local):
+    allowed = {"bob"}
+    worker = Worker(local, approvals=2, approvers=lambda request, name: name in allowed)
+    id = defer(worker, worker.tool, 5)
+    assert local.decide(id, yes("mal", to="mal")) and local.decide(id, yes("eve"))
+    assert worker.outcome(id) == "pending"
+    assert local.get(id).request.arguments["to"] == "acme"
+    assert local.decide(id, yes("bob")) and local.decide(id, yes("cyd"))
+    allowed.add("mal")
+    assert (worker.outcome(id), worker.ran) == ("pending", [])
 
 
 def test_an_approval_of_a_later_asking_is_not_the_waiting_calls(local, tools):
