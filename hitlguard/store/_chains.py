@@ -124,9 +124,9 @@ def _cut(tx: Tx, through: Head) -> int:
     writer, number, hash = through
     sql = "UPDATE hitlguard_chains SET base = ?, base_hash = ? WHERE writer = ? AND base < ?"
     tx.change(sql, number, hash, writer, number)
-    return tx.change(
-        "DELETE FROM hitlguard_journal WHERE writer = ? AND number <= ?", writer, number
-    )
+    # With no lower bound, PostgreSQL would step over all the rows deleted so far, for each page.
+    sql = "DELETE FROM hitlguard_journal WHERE writer = ? AND number > ? AND number <= ?"
+    return tx.change(sql, writer, number - PAGE, number)
 
 
 def _chains(database: Database) -> Iterator[_Chain]:

@@ -257,6 +257,7 @@ def test_an_edit_drops_the_label_and_the_impact_of_the_old_value(local):
 def test_reviewers_cannot_edit_for_ever(local):
     id = local.submit(bare(approvals=2, editable=("amount",))).id
     assert all(local.decide(id, yes(amount=-number)) for number in range(100))
-    assert local.vote(id, yes(amount=1)).why == "the request has been edited too many times"
+    receipt = local.vote(id, yes(amount=1))
+    assert not receipt and "edited too many times" in receipt.why
     assert local.decide(id, Decision.deny(by=["bob", "cyd"]))
     assert local.vote(id, yes()).why == "the request was already rejected by bob, cyd"
