@@ -122,3 +122,12 @@ def test_one_stage_cannot_alter_what_the_next_sees(tools, combine, answer):
     last = FakeConfirmer(True)
     assert tools.make(lambda hosts: hosts, confirmer=combine(redact, last))(["prod"]) == ["prod"]
     assert last.requests[0].arguments == {"hosts": ["prod"]}
+
+
+def test_each_stage_of_all_of_needs_one_of_the_approvals(tools):
+    def answering(name):
+        ui = EventConfirmer(on_request=lambda request: ui.respond(request.id, yes(name)))
+        return ui
+
+    tool = tools.make(confirmer=AllOf(answering("ana"), answering("bo")), approvals=2, timeout=10)
+    assert tool(5) == (5, "acme")

@@ -81,7 +81,7 @@ def test_text_where_the_annotation_allows_none_asks_even_if_the_rule_copes(tools
         (int, Decimal(5), [5]),
         (str, Path("/tmp"), ["drop table"]),
         (Order, Order(1), {"total": 1}),
-        (list[Env], (Env.DEV,), [Env.DEV, "prod"]),
+        (list[Env], (Env.DEV,), [Env.DEV, "prod", Env.DEV]),
         (tuple[Env, ...] | None, (Env.DEV,), ("prod",)),
         (tuple[str, int], ("a", 1), "a1"),
         (dict[str, list[int]], {"a": [1]}, {"a": [1], "b": ["2"]}),
@@ -142,6 +142,14 @@ def test_a_nan_that_the_rule_reads_asks(tools, value, rule):
     )
 
 
+def test_a_nan_is_found_after_other_arguments_and_beside_a_cycle(tools):
+    tool = tools.make(lambda n, context, x: "ran", rule=lambda call: False, hide=["context"])
+    cycle = []
+    cycle.append(cycle)
+    assert tool(1, NAN, cycle) == "ran"
+    assert "NaN in x" in tools.refusal(tool, 1, None, [[1], [NAN], [2]]).request.triggers[0]
+
+
 def test_a_nan_that_the_rule_does_not_read_is_no_reason_to_ask(tools):
     assert tools.make(lambda x, y: x, rule=lambda x: False)("Nancy", NAN) == "Nancy"
 
@@ -167,6 +175,8 @@ def test_a_caught_keyword_cannot_shadow_a_parameter(tools):
 
 def test_a_tool_parameter_named_call_wins(tools):
     assert tools.make(lambda call: call, rule=lambda call: call != "home")("home") == "home"
+    tool = tools.make(lambda call, to: to, rule=lambda call, to: call == "abroad")
+    assert tools.refusal(tool, "abroad", "x").outcome == "rejected"
 
 
 def test_any_rule_of_a_list_may_match_and_each_match_is_named(tools):

@@ -263,3 +263,18 @@ def test_a_plan_shows_where_a_total_is_passed_and_holds_none_of_it(tools):
         tool(900), tool(900)
     assert [step.tier for step in plan.steps] == [1, 3]
     assert tool(1000) == (1000, "acme")
+
+
+def test_a_session_found_in_the_block_takes_its_other_threads_into_the_plan(tools):
+    tools.guard.configure(session=lambda call: session(call.arguments["to"]))
+    tool = tools.make(tier=2)
+    with ThreadPoolExecutor() as pool, dry_run() as plan:
+        tool(1, "mine")
+        pool.submit(tool, 2, "mine").result()
+    assert (len(plan.steps), tools.ran) == (2, [])
+
+
+def test_a_tier_2_call_that_its_rule_exempts_is_a_step_too(tools):
+    with dry_run() as plan:
+        tools.make(tier=2, rule=lambda amount: False)(5)
+    assert (len(plan.steps), tools.ran) == (1, [])

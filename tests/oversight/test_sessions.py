@@ -3,6 +3,7 @@ import gc
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from freezegun import freeze_time
@@ -254,3 +255,18 @@ def test_generators_that_leave_their_sessions_out_of_order_leave_none_behind(too
     list(second)
     tool(2)
     assert [e.session_id for e in tools.events if e.type == "succeeded"] == ["second", None]
+
+
+def test_the_cap_on_open_requests_counts_each_one_in_and_out(tools):
+    def nest(request):
+        depths.append(depth := request.arguments["amount"])
+        with suppress(Denied):
+            tool(depth + 1)
+        return True
+
+    depths = []
+    tools.guard.configure(limits=Limits(pending=3))
+    tool = tools.make(confirmer=nest)
+    tool(1), tool(1)
+    assert depths == [1, 2, 3, 1, 2, 3]
+    assert alerts(tools) == ["flood", "flood"]

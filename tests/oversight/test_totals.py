@@ -100,3 +100,14 @@ def test_tools_share_a_total_through_a_group_that_the_policy_gives_them(tools):
     assert card(600) == (600, "acme")
     assert tools.refusal(wire, 600).outcome == "rejected"
     assert wire(400) == (400, "acme")
+
+
+def test_a_refused_call_gives_back_what_it_reserved_in_every_total_and_only_once(tools):
+    totals = [Total("amount", over=1000, window=60), Total("amount", over=1200)]
+    tool = tools.make(rule=totals, confirmer=lambda request: False)
+    with freeze_time("2027-01-01") as clock:
+        tools.refusal(tool, 5000)
+        assert tool(100) == (100, "acme")
+        clock.tick(61)
+        assert tool(1000) == (1000, "acme")
+        assert len(tools.refusal(tool, 1).request.triggers) == 1
