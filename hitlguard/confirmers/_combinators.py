@@ -95,8 +95,12 @@ class Escalate(Confirmer):
             )
         self.may_defer: bool = last.defers or (isinstance(last, Escalate) and last.may_defer)
 
+    async def holds(self, question: Question) -> bool:
+        return await self._last.holds(question)
+
     async def ask(self, question: Question) -> Decision:
-        for stage in self._earlier:
+        # An earlier stage's yes would run a call whose deferred request can then run it again.
+        for stage in [] if await self.holds(question) else self._earlier:
             try:
                 decision = await stage.ask(question.for_stage())
             except Exception as error:

@@ -85,7 +85,7 @@ def _page(
         entry=entry,
         asked=request,
         arguments=arguments,
-        # A label may name an enum's member, which an edit replaces.
+        # A label may name an enum's member, which the edit being previewed replaces.
         labels={name: text for name, text in request.labels.items() if name not in changes},
         steps=arguments["steps"] if is_plan else None,
         diffs={name: diff(before.get(name), value) for name, value in changes.items()},

@@ -1,6 +1,7 @@
 """A confirmer that stores the request and lets the agent go on."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -53,6 +54,17 @@ class Deferred(Confirmer):
         self._followers: WeakValueDictionary[object, Follower] = WeakValueDictionary()
         self._open, self._counted_at, self._flooded = 0, -_RECOUNT - 1.0, False
 
+    async def holds(self, question: Question) -> bool:
+        if (call := question.passage) and call.session:
+            with suppress(Refusal):  # `ask` meets it again, if it comes to that.
+                draft = await self._draft(question, call)
+                return await self._earlier(question, draft) is not None
+        return False
+
+    async def _earlier(self, question: Question, draft: _moves.Draft) -> Entry | None:
+        looking = partial(_moves.joinable, call_key=draft.call_key)
+        return await fetch(self._database, question.waiter, draft.request.id, looking)
+
     async def recall(self, question: Question) -> None:
         call = question.passage
         if call is None:
@@ -61,10 +73,8 @@ class Deferred(Confirmer):
             )
         ticket = _Deferral(self._database, question)
         ticket.draft = draft = await self._draft(question, call)
-        if draft.call_key:
-            looking = partial(_moves.joinable, call_key=draft.call_key)
-            if entry := await fetch(self._database, question.waiter, call.id, looking):
-                resume(ticket, entry)
+        if draft.call_key and (entry := await self._earlier(question, draft)):
+            resume(ticket, entry)
 
     async def ask(self, question: Question) -> Decision:
         call = question.passage

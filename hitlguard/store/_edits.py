@@ -1,12 +1,19 @@
 """Checks a reviewer's edit in a process that has the request but not the tool.
 
 This catches mistakes while they can still be put right. It reads the JSON Schema keywords that
-pydantic writes, except `pattern`, `format` and `multipleOf`. The tool's process has the last word.
+pydantic writes. The tool's process has the last word, and alone runs the tool's own validators.
 """
 
+import datetime as dt
 import operator
 from collections.abc import Iterator, Mapping
-from typing import Any
+from functools import lru_cache
+from ipaddress import IPv4Address, IPv6Address
+from typing import Annotated, Any
+from uuid import UUID
+
+from pydantic import AnyUrl, Field, TypeAdapter, ValidationError
+from pydantic_core import SchemaError
 
 from .._core.bind.secrets import marks_credential
 from .._core.bind.views import Treatments, View, to_json
@@ -33,6 +40,21 @@ _BOUNDS = {
     "minProperties": ("object", operator.ge, "have at least {} key(s)"),
     "maxProperties": ("object", operator.le, "have at most {} key(s)"),
 }
+_FORMATS: dict[str, Any] = {
+    "date": dt.date,
+    "date-time": dt.datetime,
+    "duration": dt.timedelta,
+    "ipv4": IPv4Address,
+    "ipv6": IPv6Address,
+    "time": dt.time,
+    "uri": AnyUrl,
+    "uuid": UUID,
+}
+_PARSED = {
+    "format": ("string", "be a valid {}"),
+    "pattern": ("string", "match {:.200}"),
+    "multipleOf": ("number", "be a multiple of {}"),
+}
 # A schema may come from an agent, and references can make a small one take for ever.
 _MAX_STEPS = 200_000
 
@@ -58,7 +80,7 @@ def checked_edit(request: Request, changes: Mapping[str, Any]) -> dict[str, Any]
         schema = request.schemas.get(name, True)
         try:
             problem = _Check(schema).first(value, schema, name)
-        except (LookupError, TypeError, AttributeError, RecursionError):
+        except (LookupError, TypeError, AttributeError, RecursionError, SchemaError):
             problem = f"{name} cannot be checked against its schema"
         if problem:
             raise ValueError(problem)
@@ -129,5 +151,24 @@ def _unmet(value: Any, schema: Mapping[str, Any]) -> Iterator[str]:
             size = value if kind == "number" else len(value)
             if not holds(size, schema[keyword]):
                 yield need.format(schema[keyword])
+    for keyword, (kind, need) in _PARSED.items():
+        if keyword in schema and type(value) in _TYPES[kind]:
+            try:
+                _parser(keyword, schema[keyword]).validate_python(value)
+            except ValidationError:
+                yield need.format(schema[keyword])
     if isinstance(value, dict):
         yield from (f"have {key}" for key in schema.get("required", ()) if key not in value)
+
+
+@lru_cache(maxsize=256)
+def _parser(keyword: str, term: Any) -> TypeAdapter[Any]:
+    """Pydantic's own check, which the tool uses too. Its patterns take linear time."""
+    if keyword == "format":
+        return TypeAdapter(_FORMATS.get(term, Any))
+    if keyword == "multipleOf":
+        return TypeAdapter(Annotated[float, Field(multiple_of=term)])
+    try:
+        return TypeAdapter(Annotated[str, Field(pattern=term)])
+    except SchemaError:  # It looks around, which only Python's engine can do, in unbounded time.
+        return TypeAdapter(Any)

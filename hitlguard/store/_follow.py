@@ -19,8 +19,6 @@ from ._db.watcher import Lookout
 from ._entries import STOPPED, Entry, find
 from ._states import UNRUN
 
-_NO_CALL = ("", None, "")
-
 
 class Follower(Lookout):
     """Keeps little of the call, because it lasts until the request is answered or expires."""
@@ -33,7 +31,7 @@ class Follower(Lookout):
         self._secrets = call.view.secrets
         # A retry should hear the answer itself, unless an earlier stage could overturn it first.
         hears = (call.imposed or call.settings.confirmer).defers
-        self._call = _NO_CALL if hears else call.signature
+        self._call = None if hears else call.signature
         self._sessions = [
             (s.settings.ledger, s.history, s.settings.labels, s.tool.name, trail.brief_of(s))
             for s in (call, *call.steps)
@@ -84,9 +82,7 @@ class Follower(Lookout):
                 by = ", ".join(no.names) or None
                 reason = no.reason and scrub(no.reason, self._secrets)
                 rejection = Rejection(tool=tool, arguments=brief, by=by, reason=reason)
-                with ledger.lock:
-                    ledger.reject(history, self._call, labels, rejection, no.stop)
-                    history.rejected.pop(_NO_CALL, None)
+                ledger.reject(history, self._call, labels, rejection, no.stop)
             elif entry.note == STOPPED:
                 learn_of_stop(ledger, history, labels)
 

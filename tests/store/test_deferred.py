@@ -256,3 +256,11 @@ def test_a_stop_that_withdraws_an_approval_reaches_the_session(local, tools):
         local.decide(defer(tools, tool, 5000), True)
         local.decide(local.submit(bare(session_id="s")).id, Decision.deny(stop=True))
         assert tools.refusal(tool, 900).outcome == "stopped"
+
+
+def test_an_earlier_stage_is_not_asked_about_a_call_that_is_already_deferred(local, tools):
+    answers = iter([None, True])
+    tool = tools.make(confirmer=Escalate(lambda request: next(answers), local.deferred))
+    with session("s"):
+        assert defer(tools, tool, 5) == defer(tools, tool, 5)
+        assert tool(6) == (6, "acme")

@@ -3,6 +3,8 @@
 import asyncio
 import datetime as dt
 import json
+from datetime import date
+from decimal import Decimal
 from typing import Annotated, Literal
 
 import pytest
@@ -177,6 +179,10 @@ class Address(BaseModel):
         (Address, {"city": "Ulm"}, {}, "must have city"),
         (Address, {"city": "Ulm"}, {"city": "Ulm", "next": {"city": ""}}, "at least 2"),
         (int, 2, object(), "no exact JSON form"),
+        (date, "2027-03-01", "tomorrow", "be a valid date"),
+        (Annotated[str, Field(pattern="^db-")], "db-1", "prod", "match ^db-"),
+        (Annotated[int, Field(multiple_of=5)], 10, 7, "be a multiple of 5"),
+        (Decimal, "1.50", [1], "be of type"),
     ],
 )
 def test_an_edit_that_breaks_the_schema_leaves_the_request_open(
@@ -194,6 +200,7 @@ def test_an_edit_that_breaks_the_schema_leaves_the_request_open(
     [
         7,
         {"type": "x"},
+        {"multipleOf": "x"},
         {"$ref": "#/$defs/a", "$defs": {"a": {"anyOf": [{"$ref": "#/$defs/a"}] * 2}}},
     ],
 )

@@ -133,6 +133,10 @@ class Confirmer(ABC):
         """Whether a confirmer that pauses put this very call to a person before the pause."""
         return False
 
+    async def holds(self, question: Question) -> bool:
+        """Whether a confirmer that defers has an earlier request that this call would join."""
+        return False
+
     async def recall(self, question: Question) -> None:  # noqa: B027
         """Called on a deferring confirmer before anything is recorded.
 

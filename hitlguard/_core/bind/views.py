@@ -105,7 +105,10 @@ class View:
         return {name: _listed(classes) for name, classes in (self._labels or {}).items()}
 
     def fingerprint(self) -> str:
-        """Differs whenever a value differs, masked ones included. Never store or show it."""
+        """Differs whenever a value differs, masked ones included. Never store or show it.
+
+        The queue keeps hashes of it, so a change to how it is made is a change of stored format.
+        """
         if self._fingerprint is None:
             whole = [self.arguments, self._concealed, self._labels]
             self._fingerprint = digest(_canonical(whole).encode())

@@ -156,13 +156,15 @@ class Ledger:
     def reject(
         self,
         history: History,
-        call: tuple[str, str | None, str],
+        call: tuple[str, str | None, str] | None,
         labels: frozenset[tuple[str, str]],
         rejection: Rejection,
         stop: bool,
     ) -> None:
+        """Note a rejection. With `call`, that very call is not asked again."""
         with self.lock:
-            history.rejected[call] = rejection.reason
+            if call:
+                history.rejected[call] = rejection.reason
             history.suspects |= labels
             history.stopped = history.stopped or stop
             history.denied_before = (*history.denied_before, rejection)[-_SHOWN_REJECTIONS:]
