@@ -86,6 +86,9 @@ def test_text_where_the_annotation_allows_none_asks_even_if_the_rule_copes(tools
         (tuple[str, int], ("a", 1), "a1"),
         (dict[str, list[int]], {"a": [1]}, {"a": [1], "b": ["2"]}),
         (int | str, "5", [5]),
+        (list[str], ["prod"], "prod"),
+        (dict, {"a": 1}, [1]),
+        (tuple[Env], [Env.DEV], ["prod"]),
         (Env | Literal["all"], "all", "prod"),
         (tuple[str, Env], ["a", Env.DEV], ["a", "prod"]),
         (dict[Env, int], {Env.DEV: 1}, {"prod": 1}),
@@ -109,6 +112,16 @@ def test_an_annotation_that_rules_nothing_out_causes_no_prompt(tools, annotation
         return "ran"
 
     assert tools.make(act, rule=lambda x: False)("a") == "ran"
+
+
+@pytest.mark.parametrize("rule", [lambda call: False, lambda **given: False])
+def test_a_rule_that_takes_every_argument_is_held_to_every_annotation(tools, rule):
+    def deploy(**stages: Env):
+        return "ran"
+
+    tool = tools.make(deploy, rule=rule)
+    assert tool(web=Env.DEV) == "ran"
+    assert "text for stages" in tools.refusal(tool, web="prod").request.triggers[0]
 
 
 def test_neither_a_tools_own_default_nor_a_policys_rule_makes_a_loose_type_ask(tools):

@@ -278,3 +278,24 @@ def test_a_tier_2_call_that_its_rule_exempts_is_a_step_too(tools):
     with dry_run() as plan:
         tools.make(tier=2, rule=lambda amount: False)(5)
     assert (len(plan.steps), tools.ran) == (1, [])
+
+
+def test_an_exempt_call_does_not_run_from_a_bare_thread_or_from_a_context_that_outlives_it(tools):
+    tool = tools.make(rule=lambda amount: False)
+    with ThreadPoolExecutor() as pool, dry_run():
+        assert pool.submit(tools.refusal, tool, 5).result().outcome == "dry_run"
+        context = copy_context()
+    assert context.run(tools.refusal, tool, 5).outcome == "dry_run"
+
+
+def test_an_exempt_step_runs_only_as_it_was_approved(tools):
+    def grow(request):
+        hosts.append("prod")
+        return True
+
+    hosts = ["dev"]
+    with dry_run() as plan:
+        tools.make(lambda x: x, rule=lambda x: False, confirmer=grow)(hosts)
+    with pytest.raises(PlanFailed, match="was refused"):
+        plan.run()
+    assert tools.ran == []

@@ -270,3 +270,11 @@ def test_the_cap_on_open_requests_counts_each_one_in_and_out(tools):
     tool(1), tool(1)
     assert depths == [1, 2, 3, 1, 2, 3]
     assert alerts(tools) == ["flood", "flood"]
+
+
+def test_a_call_whose_session_cannot_be_found_is_put_to_nobody(tools):
+    fake = answers(tools, True)
+    tools.guard.configure(session=lambda call: 1 / 0)
+    denied = tools.refusal(tools.make(), 5)
+    assert (denied.outcome, fake.requests) == ("error", [])
+    assert isinstance(denied.__cause__, ZeroDivisionError)
