@@ -54,11 +54,16 @@ def make_tools(guard, body):
 
 
 def usage():
-    """Resident MiB, threads and open files, as Linux reports them."""
+    """Resident MiB, threads and open files, as Linux reports them, and Python's live blocks."""
     gc.collect()
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     memory = pages * os.sysconf("SC_PAGE_SIZE") / 2**20
-    return memory, threading.active_count(), len(os.listdir("/proc/self/fd"))
+    return (
+        memory,
+        threading.active_count(),
+        len(os.listdir("/proc/self/fd")),
+        sys.getallocatedblocks(),
+    )
 
 
 def main(total, folder):
@@ -118,12 +123,14 @@ def main(total, folder):
             queue.decide(request.id, True)
         queue.run_approved()
         samples.append(usage())
-        print("{:.1f} MiB, {} threads, {} files".format(*samples[-1]), flush=True)
+        print("{:.1f} MiB, {} threads, {} files, {} blocks".format(*samples[-1]), flush=True)
     print(f"{next(numbers):,} calls in {time.monotonic() - start:.0f} s: {dict(seen)}")
     # Each plan is also recorded as a call of its own.
     assert seen["ran"] == seen["succeeded"] - ROUNDS
     early, late = samples[ROUNDS // 4 : ROUNDS // 2], samples[-ROUNDS // 4 :]
-    for index, (name, slack) in enumerate([("memory", 3), ("threads", 8), ("files", 2)]):
+    # Resident memory drifts with the allocator, so the blocks are the finer measure.
+    slacks = {"memory": 3, "threads": 8, "files": 2, "blocks": 2000}
+    for index, (name, slack) in enumerate(slacks.items()):
         before, after = (max(sample[index] for sample in part) for part in (early, late))
         assert after <= before + slack, f"{name} grew from {before} to {after}"
 
