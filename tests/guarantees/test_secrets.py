@@ -232,3 +232,10 @@ def test_a_secret_that_call_declares_stays_masked_when_its_object_is_protected()
 def test_a_long_field_beside_secrets_is_given_by_its_size():
     names = [f"user-{number}" for number in range(2000)]
     assert impact_of(lambda x, password: None, "Adds {x}", names, SECRET).endswith("characters>")
+
+
+def test_a_format_of_self_masks_a_secret_that_another_field_repeats():
+    database = Database(f"db/{SECRET}", SECRET)
+    assert (
+        impact_of(Database.drop, "{self}", database) == '{"host": "db/***", "db_password": "***"}'
+    )

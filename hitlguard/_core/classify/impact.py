@@ -81,7 +81,7 @@ class _Filler(Formatter):
         view = View({name: value}, Treatments({name: treatment}))
         if view.conceals or view.flaw:
             shown = view.arguments[name]
-            return shown if isinstance(shown, str) else to_json(shown), name
+            value = shown if isinstance(shown, str) else to_json(shown)
         # The approver sees a plain argument in full anyway. Anything else may print a secret.
         is_plain = value is whole and type(value) in (str, int, float)
         if not is_plain and (secrets := self._passage.secrets()):
