@@ -163,8 +163,9 @@ class Guard:
         if known is None or known.guard is not self:
             return self._wrap(function, options, follows_default_tier=True)
         # A second gate would ask twice, so one gate takes both sets of options.
-        merged = combined(known.name, {**known.options, "name": known.name}, options)
-        if merged == {**known.options, "name": known.name}:
+        own = {**known.options, "name": known.name}
+        merged = combined(own, options)
+        if merged == own:
             return function
         guarded = self._wrap(
             known.function,

@@ -125,13 +125,13 @@ def stricter(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, A
     return merged
 
 
-def combined(tool: str, own: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def combined(own: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Add what `protect` was given to the options of a tool that is guarded already."""
     held = {"tier": 3, "rule": (), "on_timeout": "deny", **own}
     for name in sorted(held.keys() & given & _IRRECONCILABLE):
         if identity_of(given[name]) != identity_of(held[name]):
             raise ValueError(
-                f"{tool} is already guarded, so protect cannot change its {name}; "
+                f"{own['name']} is already guarded, so protect cannot change its {name}; "
                 "set that in its decorator, or leave the tool out of this call"
             )
     merged = stricter(own, given)

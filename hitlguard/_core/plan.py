@@ -14,7 +14,7 @@ from typing import Any, Literal, Self
 from . import drivers, gate
 from .ask.question import Confirmer, Question, identity_of
 from .ask.votes import may_answer
-from .ask.waiting import BLOCKING, Suspending, Waiter, complete
+from .ask.waiting import BLOCKING, Suspending, Waiter, complete, is_on_a_loop
 from .bind.secrets import spellings
 from .bind.views import to_json
 from .classify import oversight
@@ -148,11 +148,9 @@ class Plan:
         Raises `Denied` if nothing ran, and `PlanFailed` if it stopped at a step.
         """
         if any(step._call.tool.is_async for step in self._steps):
-            try:
-                asyncio.get_running_loop()
-            except RuntimeError:
-                return asyncio.run(self.arun())
-            raise RuntimeError("this plan has async steps; use await plan.arun()")
+            if is_on_a_loop():
+                raise RuntimeError("this plan has async steps; use await plan.arun()")
+            return asyncio.run(self.arun())
         return complete(self._run(BLOCKING))
 
     async def arun(self) -> list[Any]:

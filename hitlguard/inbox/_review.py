@@ -10,6 +10,7 @@ from .._core.records import Decision
 from ..confirmers._layout import are_steps
 from ..store import Entry
 from ..store._db.driver import key_of
+from ..store._votes import edited
 from ._display import redirect
 from ._editing import diff, fields_of, read_edit
 from ._shield import form_of
@@ -76,7 +77,8 @@ def _page(
 ) -> Response:
     request, before = entry.request, entry.original.arguments
     changes = {**entry.changes, **(edit or {})}
-    arguments = {**before, **changes}
+    shown = edited(entry.original, changes)
+    arguments = shown.arguments
     is_plan = request.is_plan and len(arguments) == 1 and are_steps(arguments.get("steps"))
     return visit.render(
         "request.html",
@@ -85,8 +87,7 @@ def _page(
         entry=entry,
         asked=request,
         arguments=arguments,
-        # A label may name an enum's member, which the edit being previewed replaces.
-        labels={name: text for name, text in request.labels.items() if name not in changes},
+        labels=shown.labels,
         steps=arguments["steps"] if is_plan else None,
         diffs={name: diff(before.get(name), value) for name, value in changes.items()},
         fields=fields_of(request) if entry.state == "pending" else [],

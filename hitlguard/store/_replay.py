@@ -1,6 +1,5 @@
 """Runs a deferred call later, through the same gate as any other."""
 
-import asyncio
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any
 
 from .._core import drivers
 from .._core.ask.question import Confirmer, Question
-from .._core.ask.waiting import BLOCKING, Waiter
+from .._core.ask.waiting import BLOCKING, Waiter, is_on_a_loop
 from .._core.classify.sessions import Session
 from .._core.errors import Denied, Pending, Refusal
 from .._core.passage import Passage
@@ -165,7 +164,7 @@ async def _rebuild(
     # With `python -OO`, either process may have no docstrings.
     if tool.description and request.description not in (None, tool.description):
         raise Refusal("changed", "the tool's description is not the one that was approved")
-    if tool.is_async and waiter is BLOCKING and _is_on_a_loop():
+    if tool.is_async and waiter is BLOCKING and is_on_a_loop():
         raise Refusal("error", "in async code, use aexecute_if_approved or arun_approved")
     call = Passage(tool, _recipes.rebuild(tool, request, recipe["steps"], again))
     secrets = _recipes.secrets_of(call)
@@ -179,11 +178,3 @@ async def _rebuild(
     call.session = Session(request.session_id, request.user) if request.session_id else None
     call.imposed = _Stored(database, entry)
     return call
-
-
-def _is_on_a_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True

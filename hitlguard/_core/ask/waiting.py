@@ -254,3 +254,12 @@ def complete(coroutine: Coroutine[Any, Any, T]) -> T:
         return result
     coroutine.close()
     raise RuntimeError("a confirmer awaited something other than its waiter")
+
+
+def is_on_a_loop() -> bool:
+    """Whether this thread is running an event loop, and so cannot start another."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
