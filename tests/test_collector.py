@@ -22,7 +22,7 @@ HOSTILE = r"""
 import asyncio
 from contextlib import suppress
 from hitlguard import Decision, Denied, Guard, session
-from hitlguard._cli.demo_export import exporting
+from hitlguard._cli.otlp import exporting
 
 BAD = "\ud800\x00\x1b[2J"
 VALUES = [BAD, 2**63, -(10**5000), float("nan"), b"\xff", {BAD: [2**64]}, "x" * 10_000_000]

@@ -7,8 +7,10 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from .._core.base.text import visible
-from . import demo, inbox, mcp, policy, slack, store
+from . import demo, inbox, mcp, policy, slack, store_audit, store_queue, store_stats, store_upkeep
+from .common import complain
+
+_MODULES = (demo, mcp, policy, store_queue, store_audit, store_stats, store_upkeep, inbox, slack)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -17,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=version("hitlguard"))
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (demo, mcp, policy, store, inbox, slack):
+    for module in _MODULES:
         module.register(commands)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -33,6 +35,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except (OSError, ValueError, ModuleNotFoundError) as error:
         for line in str(error).split("\n"):
-            print(f"hitlguard: {visible(line)}", file=sys.stderr)
+            complain(line)
         return 2
     return status

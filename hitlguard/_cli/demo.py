@@ -2,15 +2,17 @@
 
 import argparse
 import tempfile
+import threading
+from contextlib import ExitStack, closing, suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
 from .. import AuditEvent, Denied, Guard, session
-from .._core.base.text import visible
 from ..confirmers import ConsoleConfirmer
-from .common import AnyConfirmer, Commands
-from .demo_export import exporting
-from .inbox_demo import in_browser
+from ..ext import Confirmer, start_thread, visible
+from .common import Commands
+from .inbox import announce_link
+from .otlp import exporting
 
 _FILES = {
     "todo.txt": "Tidy up this folder.",
@@ -34,10 +36,47 @@ def register(commands: Commands) -> None:
 
 
 def _start(arguments: argparse.Namespace) -> int:
-    return in_browser(run) if arguments.web else run(ConsoleConfirmer())
+    return _run_with_inbox() if arguments.web else _run(ConsoleConfirmer())
 
 
-def run(confirmer: AnyConfirmer) -> int:
+def _run_with_inbox() -> int:
+    """Play the script with a temporary inbox as the confirmer, and serve until Ctrl-C."""
+    from ..inbox import create_app
+    from ..inbox._server import Server
+    from ..store import ApprovalQueue
+
+    with ExitStack() as stack:
+        folder = tempfile.TemporaryDirectory(prefix="hitlguard-", ignore_cleanup_errors=True)
+        path = Path(stack.enter_context(folder), "approvals.db")
+        with closing(ApprovalQueue(path)) as maker:
+            maker.count()
+        # A queue's watcher outlives its last wait, and must not make the removed file again.
+        queue = stack.enter_context(closing(ApprovalQueue(path, create=False)))
+        server, stopped = Server(create_app(queue), "127.0.0.1", 0), threading.Event()
+
+        def serve() -> None:
+            try:
+                server.serve_until_stopped()
+            finally:
+                stopped.set()
+
+        start_thread(serve)
+        try:
+            _say("Answer the agent in your browser.")
+            announce_link(queue, server.url)
+            status = _run(queue)
+            with suppress(KeyboardInterrupt):
+                _say(f"\nThe history is at {server.url}/history. Ctrl-C ends it.")
+                # In steps, because on Windows Ctrl-C does not interrupt a wait.
+                while not stopped.wait(1):
+                    pass
+            return status
+        finally:
+            server.should_exit = True
+            stopped.wait()
+
+
+def _run(confirmer: Confirmer) -> int:
     """Play the script with this confirmer. Returns 0 for a yes or a no, and 1 for neither."""
     events: list[AuditEvent] = []
     # The trail below shows the tier-2 notice, so it is not also sent anywhere.

@@ -6,20 +6,8 @@ import argparse
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
-from .common import Commands
-from .store_common import (
-    add_command,
-    add_json_option,
-    complain,
-    location,
-    open_queue,
-    os_user,
-    print_json,
-    print_table,
-    say,
-    seconds,
-    stamp,
-)
+from . import common
+from .common import Commands, add_command, complain, location, open_queue, os_user, say
 
 if TYPE_CHECKING:
     from ..store import ApprovalQueue
@@ -40,7 +28,7 @@ def register(commands: Commands) -> None:
     )
     serve.add_argument(
         "--ttl",
-        type=seconds,
+        type=common.seconds,
         default="2h",
         metavar="TIME",
         help="the longest that a request sent to the API stays open (default: 2h)",
@@ -51,7 +39,7 @@ def register(commands: Commands) -> None:
     add = add_command(actions, "add", _add, "make a token, and print it once")
     add.add_argument("name", metavar="NAME", help="the name on its decisions or requests")
     add.add_argument("--role", required=True, choices=["reviewer", "agent"])
-    add_json_option(add_command(actions, "list", _list, "show who has access"))
+    add_command(actions, "list", _list, "show who has access", has_json=True)
     revoke = add_command(
         actions, "revoke", _revoke, "end a token and its sign-ins", fails_if="NAME has no access"
     )
@@ -115,13 +103,13 @@ def _list(arguments: argparse.Namespace) -> int:
 
     holders = Tokens(open_queue(arguments)).list()
     if arguments.json:
-        print_json([{**each._asdict(), "since": each.since.isoformat()} for each in holders])
+        common.print_json([{**each._asdict(), "since": each.since.isoformat()} for each in holders])
     elif holders:
         rows = [
-            (name, role, stamp(since), "token" if has_token else "sign-in link")
+            (name, role, common.utc_time(since), "token" if has_token else "sign-in link")
             for name, role, since, has_token in holders
         ]
-        print_table(["NAME", "ROLE", "SINCE", "BY"], rows)
+        common.print_table(["NAME", "ROLE", "SINCE", "BY"], rows)
     else:
         say("Nobody has access. Make a token with: hitlguard token add NAME --role reviewer")
     return 0

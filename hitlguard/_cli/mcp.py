@@ -14,9 +14,8 @@ from typing import TYPE_CHECKING
 
 from .. import AuditEvent, Guard, Limits, Policy, Session, session
 from .._core.audit.line import line
-from .common import Commands
-from .demo_export import exporting
-from .store_common import os_user
+from .common import Commands, os_user
+from .otlp import exporting
 
 if TYPE_CHECKING:
     from ..store import ApprovalQueue

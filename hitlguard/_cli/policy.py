@@ -5,8 +5,7 @@ import argparse
 from .. import Guard, Policy
 from .._policy.names import split_server
 from . import policy_init
-from .common import Commands
-from .store_common import say
+from .common import Commands, say
 
 
 def register(commands: Commands) -> None:

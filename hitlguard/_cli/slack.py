@@ -9,8 +9,7 @@ import threading
 
 from .._core.base.errors import needs_extra
 from ..ext import start_thread
-from .common import Commands
-from .store_common import add_command, location, say
+from .common import Commands, add_command, location, say
 
 _LOOPBACK_URL = r"http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/\S*)?"
 

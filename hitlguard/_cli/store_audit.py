@@ -7,18 +7,19 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
 from typing import Any, TextIO, get_args
 
 from .. import AuditEvent
 from .._core.arguments.views import to_json
+from .._core.base.clock import steady
 from .._core.base.records import EventType
 from .._core.base.text import visible
-from . import store_common as common
-from .common import Commands
-from .store_common import say
+from . import common
+from .common import Commands, say
 
 # In many countries a spreadsheet also starts a new cell after a semicolon.
 _FORMULA = re.compile(r"(^|;)(?=[ \"]*[-=+@\uff0d\uff1d\uff0b\uff20])")
@@ -27,12 +28,11 @@ _FORMULA = re.compile(r"(^|;)(?=[ \"]*[-=+@\uff0d\uff1d\uff0b\uff20])")
 def register(commands: Commands) -> None:
     audit = commands.add_parser("audit", help="read, verify, export or prune the journal")
     actions = audit.add_subparsers(metavar="ACTION", required=True)
-    listing = common.add_command(actions, "list", _list, "list the latest events, oldest first")
-    verify = common.add_command(
-        actions, "verify", _verify, "check the hash chains", fails_if="the journal was altered"
-    )
-    export = common.add_command(actions, "export", _export, "write events as JSON Lines or CSV")
-    prune = common.add_command(actions, "prune", _prune, "delete old events")
+    add = partial(common.add_command, actions, has_json=True)
+    listing = add("list", _list, "list the latest events, oldest first")
+    verify = add("verify", _verify, "check the hash chains", fails_if="the journal was altered")
+    export = add("export", _export, "write events as JSON Lines or CSV", has_json=False)
+    prune = add("prune", _prune, "delete old events")
 
     for parser in (listing, export):
         parser.add_argument("--request", metavar="ID", help="only this request's events")
@@ -59,8 +59,6 @@ def register(commands: Commands) -> None:
     prune.add_argument(
         "--older-than", type=common.seconds, required=True, metavar="AGE", help="such as 90d"
     )
-    for parser in (listing, verify, prune):
-        common.add_json_option(parser)
 
 
 def _filters(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -86,11 +84,11 @@ def _row(event: AuditEvent) -> list[object]:
     reason = None if event.type in ("requested", "planned") else event.reason
     detail = event.summary or event.error or reason or to_json(event.arguments)
     kind = f"{event.type}: {event.outcome}" if event.type in ("refused", "alert") else event.type
-    return [common.stamp(event.time), kind, event.tool, event.by, event.request_id, detail]
+    return [common.utc_time(event.time), kind, event.tool, event.by, event.request_id, detail]
 
 
 def _verify(arguments: argparse.Namespace) -> int:
-    with common.progress("Verified") as progress:
+    with _progress("Verified") as progress:
         result = common.open_journal(arguments).verify(arguments.head, progress=progress)
     if arguments.json:
         common.print_json({"intact": bool(result), **dataclasses.asdict(result)})
@@ -113,7 +111,7 @@ def _export(arguments: argparse.Namespace) -> int:
     events = journal.json_lines(**_filters(arguments))
     # Read before anything is written, so that a mistyped database leaves no file behind.
     first = list(islice(events, 1))
-    with _output(path) as stream, common.progress("Exported") as progress:
+    with _output(path) as stream, _progress("Exported") as progress:
         lines = _counted(chain(first, events), None if stream.isatty() else progress)
         if is_csv:
             writer = csv.writer(stream, quoting=csv.QUOTE_ALL, lineterminator="\n")
@@ -124,7 +122,7 @@ def _export(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _counted(lines: Iterable[str], progress: Any) -> Iterator[str]:
+def _counted(lines: Iterable[str], progress: Callable[[int], None] | None) -> Iterator[str]:
     for count, line in enumerate(lines, 1):
         yield line
         if progress and count % 1000 == 0:
@@ -161,7 +159,7 @@ def _csv_cell(value: object) -> object:
 
 
 def _prune(arguments: argparse.Namespace) -> int:
-    with common.progress("Pruned") as progress:
+    with _progress("Pruned") as progress:
         journal = common.open_journal(arguments)
         count = journal.prune(arguments.older_than, progress=progress)
     if arguments.json:
@@ -171,3 +169,21 @@ def _prune(arguments: argparse.Namespace) -> int:
         if journal.head:
             say(f"Keep the head of this pruning's record: {journal.head}")
     return 0
+
+
+@contextmanager
+def _progress(verb: str) -> Iterator[Callable[[int], None]]:
+    """Yield a function that shows a running count, if stderr is a terminal."""
+    is_terminal, due, line = sys.stderr.isatty(), 0.0, ""
+
+    def show(count: int) -> None:
+        nonlocal due, line
+        if is_terminal and steady() >= due:
+            due, line = steady() + 0.1, f"{verb} {count:,} events..."
+            print(f"\r{line}", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        if line:
+            print(f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)

@@ -3,33 +3,37 @@
 from __future__ import annotations
 
 import argparse
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .. import Decision, Denied, Request
 from .._core.arguments.views import to_json
 from .._display import duration, parse_value
 from ..confirmers._console.review import InputEnded, ReviewConsole, Skipped, os_user, stdout_frame
-from . import store_common as common
-from .common import Commands
-from .store_common import complain, say
+from . import common
+from .common import Commands, complain, say
 
 if TYPE_CHECKING:
     from ..store import ApprovalQueue, Entry, Receipt
 
-_PAGE = 100
-
 
 def register(commands: Commands) -> None:
-    def add(name: str, run: Any, help: str, fails_if: str | None) -> argparse.ArgumentParser:
-        return common.add_command(commands, name, run, help, fails_if=fails_if)
-
-    ignored = "the answer did not take effect"
-    pending = add("pending", _pending, "list the open requests, most urgent first", None)
-    show = add("show", _show, "show one request in full", "there is no such request")
-    approve = add("approve", _approve, "approve a request, as the system's user", ignored)
-    deny = add("deny", _deny, "reject a request, as the system's user", ignored)
-    review = add("review", _review, "answer the open requests one by one", None)
-    lift = add("lift-stop", _lift_stop, "let a stopped session ask again", "it was not stopped")
+    add = partial(common.add_command, commands)
+    answer = partial(add, fails_if="the answer did not take effect", has_json=True)
+    pending = add("pending", _pending, "list the open requests, most urgent first", has_json=True)
+    show = add(
+        "show",
+        _show,
+        "show one request in full",
+        fails_if="there is no such request",
+        has_json=True,
+    )
+    approve = answer("approve", _approve, "approve a request, as the system's user")
+    deny = answer("deny", _deny, "reject a request, as the system's user")
+    review = add("review", _review, "answer the open requests one by one")
+    lift = add(
+        "lift-stop", _lift_stop, "let a stopped session ask again", fails_if="it was not stopped"
+    )
 
     for parser in (pending, review):
         for name in ("tool", "session", "user"):
@@ -49,8 +53,6 @@ def register(commands: Commands) -> None:
     )
     approve.add_argument("--seen", metavar="VERSION", help="the version that `show` printed")
     deny.add_argument("--stop", action="store_true", help="also stop the request's session")
-    for parser in (pending, show, approve, deny):
-        common.add_json_option(parser)
     lift.add_argument("session", metavar="SESSION")
     lift.add_argument("--user", help="the session's user, if it has one")
     lift.add_argument("--owner", help="the agent's token name, if it asked through an inbox")
@@ -101,8 +103,8 @@ def _show(arguments: argparse.Namespace) -> int:
     lines = frame.draw(request, full=True, edited=bool(entry.changes), title=title)
     facts = [f"Request {entry.id}: {entry.state}" + (f" ({entry.note})" if entry.note else "")]
     if entry.started_at:
-        facts.append(f"{entry.label}, {common.stamp(entry.started_at)}")
-    facts += [f"Asked {common.stamp(entry.asked_at)}, version {entry.version}", *_history(entry)]
+        facts.append(f"{entry.label}, {common.utc_time(entry.started_at)}")
+    facts += [f"Asked {common.utc_time(entry.asked_at)}, version {entry.version}", *_history(entry)]
     if is_open and request.editable:
         facts.append(f"Editable: {', '.join(request.editable)}")
     if request.remember:
@@ -121,7 +123,7 @@ def _history(entry: Entry) -> list[str]:
         why = f": {to_json(decision.reason)}" if decision.reason else ""
         who = ", ".join(decision.names) or "someone"
         void = " (revoked, so it does not count)" if vote.is_revoked else ""
-        lines.append(f"{common.stamp(vote.at)} {who} {verb}{edits}{why}{void}")
+        lines.append(f"{common.utc_time(vote.at)} {who} {verb}{edits}{why}{void}")
     before = entry.original.arguments
     return lines + [f"{name} was {to_json(before.get(name))}" for name in entry.changes]
 
@@ -214,13 +216,8 @@ def _next(
     queue: ApprovalQueue, arguments: argparse.Namespace, done: set[tuple[str, str]]
 ) -> Entry | None:
     """The most urgent request not yet seen as it now stands. Others decide and add meanwhile."""
-    offset = 0
-    while page := queue.list("pending", **_filters(arguments), limit=_PAGE, offset=offset):
-        for entry in page:
-            if (entry.id, entry.version) not in done:
-                return entry
-        offset += _PAGE
-    return None
+    entries = queue.list("pending", **_filters(arguments), limit=len(done) + 1)
+    return next((entry for entry in entries if (entry.id, entry.version) not in done), None)
 
 
 def _lift_stop(arguments: argparse.Namespace) -> int:

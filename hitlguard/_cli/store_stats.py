@@ -7,27 +7,26 @@ import dataclasses
 import datetime as dt
 import json
 import re
+from itertools import starmap
 from typing import TYPE_CHECKING
 
 from .._core.base.clock import now
 from .._display import duration
-from ..confirmers._console.review import os_user
-from . import store_common as common
-from .common import Commands
-from .store_common import say
+from . import common
+from .common import Commands, os_user, say
 
 if TYPE_CHECKING:
     from ..store import Figures, Stats
 
+_COLUMNS = ["APPROVED", "EDITED", "REJECTED", "RATE", "MEDIAN", "90% WITHIN"]
 _PROMOTION_LASTS = dt.timedelta(days=90)
 # A model may choose a tool's name, and in a policy a * or a ? would promote other tools too.
 _PLAIN_NAME = re.compile(r"[\w./:-]+", re.ASCII)
 
 
 def register(commands: Commands) -> None:
-    stats = common.add_command(
-        commands, "stats", _stats, "approval rates and response times, by tool and by reviewer"
-    )
+    help = "approval rates and response times, by tool and by reviewer"
+    stats = common.add_command(commands, "stats", _stats, help, has_json=True)
     stats.add_argument("--since", type=common.seconds, metavar="AGE", help="such as 30d")
     stats.add_argument(
         "--promote-after",
@@ -36,7 +35,6 @@ def register(commands: Commands) -> None:
         metavar="N",
         help="clean approvals after which to suggest tier 2 (default: 50)",
     )
-    common.add_json_option(stats)
 
 
 def _stats(arguments: argparse.Namespace) -> int:
@@ -48,9 +46,9 @@ def _stats(arguments: argparse.Namespace) -> int:
     if not stats.tools:
         say("No answers yet.")
         return 0
-    _print_figures("TOOL", stats.tools)
+    common.print_table(["TOOL", *_COLUMNS], starmap(_row, stats.tools.items()))
     print()
-    _print_figures("REVIEWER", stats.reviewers)
+    common.print_table(["REVIEWER", *_COLUMNS], starmap(_row, stats.reviewers.items()))
     if stats.hasty:
         print()
     for name in stats.hasty:
@@ -78,23 +76,11 @@ def _promotions(stats: Stats, least: int) -> list[dict[str, str]]:
     ]
 
 
-def _print_figures(subject: str, figures: dict[str, Figures]) -> None:
-    common.print_table(
-        [subject, "APPROVED", "EDITED", "REJECTED", "RATE", "MEDIAN", "90% WITHIN"],
-        (
-            [
-                name,
-                each.approved,
-                each.edited,
-                each.rejected,
-                # Rounded down, so that only a tool that was never rejected shows 100%.
-                f"{100 * each.approved // (each.approved + each.rejected)}%",
-                _time(each.median_seconds),
-                _time(each.p90_seconds),
-            ]
-            for name, each in figures.items()
-        ),
-    )
+def _row(name: str, figures: Figures) -> list[object]:
+    # Rounded down, so that only a tool that was never rejected shows 100%.
+    rate = f"{100 * figures.approved // (figures.approved + figures.rejected)}%"
+    times = map(_time, [figures.median_seconds, figures.p90_seconds])
+    return [name, figures.approved, figures.edited, figures.rejected, rate, *times]
 
 
 def _time(seconds: float) -> str:

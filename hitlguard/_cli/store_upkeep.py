@@ -2,20 +2,20 @@
 
 import argparse
 
-from .common import Commands
-from .store_common import add_command, add_json_option, open_queue, print_json, say, seconds
+from .common import Commands, add_command, open_queue, print_json, say, seconds
 
 
 def register(commands: Commands) -> None:
     add_command(commands, "migrate", _migrate, "bring the database's tables up to date")
-    prune = add_command(commands, "prune", _prune, "delete finished requests and idle sessions")
+    prune = add_command(
+        commands, "prune", _prune, "delete finished requests and idle sessions", has_json=True
+    )
     prune.add_argument(
         "--older-than", type=seconds, required=True, metavar="TIME", help="such as 90d"
     )
     prune.add_argument(
         "--unreported", action="store_true", help="even those whose ending no listener was told"
     )
-    add_json_option(prune)
 
 
 def _migrate(arguments: argparse.Namespace) -> int:
