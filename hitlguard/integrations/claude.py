@@ -1,6 +1,7 @@
 """Applies a guard and its policy to every tool of the Claude Agent SDK, built-in ones included."""
 
 # ruff: noqa: E402 - the version is checked before the framework is imported
+from collections.abc import Callable
 from typing import Any, Unpack, cast
 
 from ._versions import require
@@ -22,6 +23,7 @@ from claude_agent_sdk.types import PreToolUseHookSpecificOutput
 
 from .. import Denied, Guard, default_guard, session
 from ..ext import DeclaredTool, Permit, ToolOptions
+from ._catalog import Catalog, declare
 from ._edits import describe_edit
 
 __all__ = ["can_use_tool", "hooks", "pre_tool_use"]
@@ -31,8 +33,8 @@ __all__ = ["can_use_tool", "hooks", "pre_tool_use"]
 _HOOK_SECONDS = 21 * 86400
 # For these tools, Claude Code takes an "allow" with an input as the user's reply, and asks nobody.
 _ASKS_THE_USER = ("AskUserQuestion", "ExitPlanMode")
-# The model chooses the tools' names, and a run may end before its results come.
-_MAX_KEPT = 1024
+# A run may end before its results come, so only so many calls wait for theirs.
+_MAX_RUNNING = 1024
 # By session and call, since a model behind a gateway may number its calls from 1 in each session.
 _Running = dict[tuple[str, str], Permit]
 
@@ -42,14 +44,12 @@ def can_use_tool(guard: Guard | None = None, **options: Unpack[ToolOptions]) -> 
 
     The SDK calls it only where Claude Code would prompt, so not for `Read`, `cat` or the like.
     """
-    tools = _Tools(guard, options)
+    tool_named = _tools(guard, options)
 
     async def callback(
         tool: str, arguments: dict[str, Any], context: ToolPermissionContext
     ) -> PermissionResultAllow | PermissionResultDeny:
-        call = tools.named(tool).authorize(
-            arguments, call_id=context.tool_use_id, reports_end=False
-        )
+        call = tool_named(tool).authorize(arguments, call_id=context.tool_use_id, reports_end=False)
         try:
             return PermissionResultAllow(updated_input=(await call).arguments)
         except Denied as denied:
@@ -86,7 +86,7 @@ def hooks(
         return {}
 
     return {
-        "PreToolUse": [_before(_Tools(guard, options), running)],
+        "PreToolUse": [_before(_tools(guard, options), running)],
         "PostToolUse": [HookMatcher(hooks=[after])],
         "PostToolUseFailure": [HookMatcher(hooks=[after])],
         "PostToolBatch": [HookMatcher(hooks=[after_turn])],
@@ -95,16 +95,16 @@ def hooks(
 
 def pre_tool_use(guard: Guard | None = None, **options: Unpack[ToolOptions]) -> HookMatcher:
     """The `"PreToolUse"` entry of `hooks` alone. The records then do not say how calls ended."""
-    return _before(_Tools(guard, options), None)
+    return _before(_tools(guard, options), None)
 
 
-def _before(tools: "_Tools", running: _Running | None) -> HookMatcher:
+def _before(tool_named: Callable[[str], DeclaredTool], running: _Running | None) -> HookMatcher:
     async def hook(event: HookInput, call_id: str | None, _: HookContext) -> HookJSONOutput:
         use = cast(PreToolUseHookInput, event)
         output: PreToolUseHookSpecificOutput = {"hookEventName": "PreToolUse"}
         call_id = call_id or use["tool_use_id"]
         try:
-            permit = await tools.named(use["tool_name"]).authorize(
+            permit = await tool_named(use["tool_name"]).authorize(
                 use["tool_input"],
                 call_id=call_id,
                 session=session(use["session_id"], generated=True) if use["session_id"] else None,
@@ -117,7 +117,7 @@ def _before(tools: "_Tools", running: _Running | None) -> HookMatcher:
             return {"hookSpecificOutput": output}
         if running is not None:
             running[use["session_id"], call_id] = permit
-            if len(running) > _MAX_KEPT:
+            if len(running) > _MAX_RUNNING:
                 await running.pop(next(iter(running))).afinish(error="NoResult")
         if permit.tier < 3:
             # Nobody was asked, so the SDK's own permission rules must still apply.
@@ -133,24 +133,9 @@ def _before(tools: "_Tools", running: _Running | None) -> HookMatcher:
     return HookMatcher(hooks=[hook], timeout=_HOOK_SECONDS, on_failure="block")
 
 
-class _Tools:
-    """Declares each tool when the model first calls it."""
-
-    def __init__(self, guard: Guard | None, options: ToolOptions) -> None:
-        if not isinstance(guard, Guard | None):
-            raise TypeError("give a Guard, or nothing for the one that configure() sets")
-        # A mistake in the options should raise now, and not at the first call.
-        Guard().declare("any", **options)
-        self._guard, self._options = guard or default_guard(), options
-        self._declared: dict[str, DeclaredTool] = {}
-
-    def named(self, name: str) -> DeclaredTool:
-        if name not in self._declared:
-            if len(self._declared) >= _MAX_KEPT:
-                self._declared.clear()
-            options = self._options.copy()
-            # The SDK names an MCP tool mcp__{server}__{tool}.
-            if name.startswith("mcp__") and (server := name.split("__")[1].strip()):
-                options.setdefault("server", server)
-            self._declared[name] = self._guard.declare(name, **options)
-        return self._declared[name]
+def _tools(guard: Guard | None, options: ToolOptions) -> Callable[[str], DeclaredTool]:
+    if not isinstance(guard, Guard | None):
+        raise TypeError("give a Guard, or nothing for the one that configure() sets")
+    catalog = Catalog(declare, guard or default_guard(), options)
+    # The SDK names an MCP tool mcp__{server}__{tool}.
+    return lambda name: catalog.named(name, name.split("__")[1] if name.startswith("mcp__") else "")

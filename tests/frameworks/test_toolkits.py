@@ -171,6 +171,7 @@ def test_an_edit_gets_the_tools_types_and_must_pass_its_validators(rig, bank):
     assert bank.sent == [dt.date(2030, 1, 2)]
     assert all("edit could not be used" in told for told in refused)
     assert bank.outcomes == ["succeeded", "failed", "failed"]
+    assert [event.error for event in bank.events if event.error] == ["InvalidEdit"] * 2
 
 
 @only("openai_agents", "smolagents")

@@ -32,10 +32,10 @@ def parse_strictly(line: bytes) -> Message:
     if not isinstance(method, str) or not method.isprintable():
         raise ValueError("its method must be printable text")
     if method.strip().casefold() == "tools/call":
-        params = message.get("params")
+        params = object_at(message, "params")
         if method != "tools/call" or type(message.get("id")) not in (str, int):
             raise ValueError('a tool call needs the method "tools/call", and an id')
-        if not isinstance(params, dict) or not isinstance(params.get("name"), str):
+        if not isinstance(name := params.get("name"), str) or not name.strip():
             raise ValueError("a tool call needs the tool's name, as text")
         if not isinstance(params.get("arguments"), dict | None):
             raise ValueError("a tool call's arguments must be an object")

@@ -5,15 +5,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ... import Guard, Pending, Session
-from ...ext import DeclaredTool, Permit
+from ...ext import Permit
+from .._catalog import MAX_TOOLS, Catalog, declare
 from .client import Call
 from .messages import Message, check_spelling, object_at, tools_in
 
 if TYPE_CHECKING:
     from ...store import ApprovalQueue
-
-# The model chooses the names that are called, and a server can keep listing new ones.
-_MAX_KEPT = 4096
 
 
 class Tools:
@@ -27,25 +25,23 @@ class Tools:
         queue: "ApprovalQueue | None",
         wait: float,
     ) -> None:
-        self._guard, self._server, self._session_of = guard, server, session_of
-        self._queue, self._wait = queue, wait
+        self._catalog = Catalog(declare, guard, {"server": server})
+        self._session_of, self._queue, self._wait = session_of, queue, wait
         self._listed: dict[str, Message] = {}
-        self._declared: dict[str, DeclaredTool] = {}
 
     def learn(self, reply: Message) -> None:
         """Keep descriptions and schemas for prompts. Annotations are claims, and are never read."""
-        if len(self._listed) > _MAX_KEPT:
+        if len(self._listed) > MAX_TOOLS:
             self._listed.clear()
-        for tool in tools_in(reply):
-            self._listed[tool["name"]] = tool
-            self._declared.pop(tool["name"], None)
+        self._listed |= {tool["name"]: tool for tool in tools_in(reply)}
 
     async def permit(self, call: Call) -> Permit:
         """Raises `Denied`, or a `ValueError` for a call that cannot be judged."""
-        check_spelling(
-            call.arguments, object_at(self._listed, call.name, "inputSchema", "properties")
-        )
-        tool, clock = self._named(call.name), asyncio.get_running_loop().time
+        listed = self._listed.get(call.name, {})
+        schema = object_at(listed, "inputSchema")
+        check_spelling(call.arguments, object_at(schema, "properties"))
+        tool = self._catalog.get(call.name, str(listed.get("description") or ""), schema or None)
+        clock = asyncio.get_running_loop().time
         give_up_at = clock() + self._wait
         while True:
             try:
@@ -66,18 +62,3 @@ class Tools:
                 # The gate reads these three from the request. After any other it would ask anew.
                 if entry.state not in ("approved", "rejected", "expired"):
                     raise entry.refusal().denial(pending.request) from None
-
-    def _named(self, name: str) -> DeclaredTool:
-        if name not in self._declared:
-            if not name.strip():
-                raise ValueError("a tool call needs the tool's name")
-            if len(self._declared) > _MAX_KEPT:
-                self._declared.clear()
-            listed = object_at(self._listed, name)
-            self._declared[name] = self._guard.declare(
-                name,
-                description=str(listed.get("description") or "") or None,
-                schema=object_at(listed, "inputSchema") or None,
-                server=self._server,
-            )
-        return self._declared[name]

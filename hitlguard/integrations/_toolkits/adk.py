@@ -11,11 +11,11 @@ from google.adk.tools.base_toolset import BaseToolset
 from google.adk.tools.function_tool import FunctionTool
 
 from ... import Denied, Guard
+from .._catalog import Options
 from .checkpoint import (
     Checkpoint,
     Checkpoints,
     Invocation,
-    Options,
     Values,
     as_instance_of,
     hosted,
@@ -112,7 +112,7 @@ def adapt_toolset(toolset: BaseToolset, guard: Guard, options: Options) -> Any:
         return toolset
 
     def guarded(tool: BaseTool) -> Any:
-        return _guarded(tool, guard, checkpoints.options, checkpoints.of)
+        return _guarded(tool, guard, checkpoints.options, checkpoints.get)
 
     # The original does the listing, so that the caches which the two share hold only its tools.
     class Guarded(kind):  # type: ignore[misc]

@@ -5,21 +5,19 @@ import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 from functools import wraps
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from ... import Denied, Guard
 from ...ext import Authorization, DeclaredTool, Permit, Suspension, is_guarded
+from .._catalog import Catalog, Options, declare
 from .._edits import describe_edit, report_edit
 
 C = TypeVar("C", bound="Checkpoint")
 F = TypeVar("F", bound=Callable[..., Any])
 
-Options = Mapping[str, Any]
 Values = dict[str, Any]
 
-# A server chooses the names of its tools, so only so many are remembered.
-_MAX_KEPT = 1024
 _SCALARS = (str, int, float, bool, type(None))
 _stand_ins: WeakKeyDictionary[Callable[..., Any], "DeclaredTool | Checkpoints[Any]"]
 _stand_ins = WeakKeyDictionary()
@@ -34,7 +32,7 @@ class Invocation(NamedTuple):
     call_id: str | None = None
     context: Any = None
     validate: Callable[[Values], Any] | None = None
-    """Returns edited values in the tool's own types, or raises. It may be async."""
+    """Returns edited values in the tool's own types, or raises. For `arun` it may be async."""
 
 
 class Checkpoint:
@@ -51,9 +49,8 @@ class Checkpoint:
     ) -> None:
         if options.get("reason_parameter"):
             raise TypeError("protect keeps a framework tool's schema; leave out reason_parameter")
-        own: Any = {**options, "server": options.get("server") or (server or "").strip() or None}
-        name = own.pop("name", None) or name
-        self.tool = guard.declare(name, description=description or None, schema=schema, **own)
+        name = options.get("name") or name
+        self.tool = declare(guard, options, name, description, schema, server)
         self.parameters: list[str] = list((schema or {}).get("properties") or ())
         self._has_on_deny = "on_deny" in options
 
@@ -79,8 +76,9 @@ class Checkpoint:
                 permit = stack.enter_context(authorization)
                 if permit.changes and call.validate:
                     with _refusing_bad_edit(permit):
-                        _take_edit(permit, _blocking(call.validate(dict(permit.arguments))))
+                        _take_edit(permit, call.validate(dict(permit.arguments)))
             except (Denied, Suspension) as why:
+                stack.close()  # First, or what `deny` raises would be recorded as the error.
                 return self.as_result(_blocking(self._not_run(authorization, why)), call)
             self._record(permit, call.body(permit.arguments))
         if self._adds_note(permit):
@@ -96,6 +94,7 @@ class Checkpoint:
                     with _refusing_bad_edit(permit):
                         _take_edit(permit, await awaited(call.validate(dict(permit.arguments))))
             except (Denied, Suspension) as why:
+                await stack.aclose()
                 return self.as_result(await awaited(self._not_run(authorization, why)), call)
             self._record(permit, await awaited(call.body(permit.arguments)))
         if self._adds_note(permit):
@@ -192,33 +191,15 @@ def _take_edit(permit: Permit, validated: Values) -> None:
         permit.arguments[name] = validated[name]
 
 
-class Checkpoints(Generic[C]):
-    """Those of a toolset, each declared when its tool is first listed."""
+class Checkpoints(Catalog[C]):
+    """Those of a toolset."""
 
     def __init__(self, kind: type[C], guard: Guard, options: Options) -> None:
-        self._kind, self.guard = kind, guard
         # A toolset's key in a dict cannot be the name of each tool, so it names their server.
-        self.options = {name: value for name, value in options.items() if name != "name"}
+        own = {name: value for name, value in options.items() if name != "name"}
         if options.get("name") and not options.get("server"):
-            self.options["server"] = options["name"]
-        # A mistake in the options should raise now, and not in the middle of a run.
-        kind(Guard(), self.options, "any", None, None)
-        self._kept: dict[str, tuple[object, C]] = {}
-
-    def of(self, name: str, description: str | None, schema: Any, server: str | None = None) -> C:
-        definition = description, schema, server
-        kept = self._kept.get(name)
-        if kept is None or kept[0] != definition:
-            if len(self._kept) >= _MAX_KEPT:
-                self._kept.clear()
-            made = self._kind(self.guard, self.options, name, *definition)
-            kept = self._kept[name] = definition, made
-        return kept[1]
-
-    def named(self, name: str, server: str | None) -> C:
-        """As it was last listed. A tool that never was has a gate too, but no schema."""
-        kept = self._kept.get(name)
-        return kept[1] if kept else self.of(name, None, None, server)
+            own["server"] = options["name"]
+        super().__init__(kind, guard, own)
 
     def mark(self, stand_in: F) -> F:
         """Let `is_gated` know that this function leads to one of these."""

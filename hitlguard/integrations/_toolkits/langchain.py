@@ -20,7 +20,8 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from ... import Guard
 from ...ext import value_at
-from .checkpoint import Checkpoint, Invocation, Options, Values, is_gated, refuse_overrides
+from .._catalog import Options
+from .checkpoint import Checkpoint, Invocation, Values, is_gated, refuse_overrides
 
 _CALL_ID = "hitlguard call id"
 """The keyword that takes the id to `_run`, which LangChain does not give it."""

@@ -26,15 +26,8 @@ from pydantic_core import to_json
 
 from ... import Guard
 from ...ext import value_at
-from .checkpoint import (
-    Checkpoint,
-    Checkpoints,
-    Invocation,
-    Options,
-    Values,
-    as_instance_of,
-    is_gated,
-)
+from .._catalog import Options
+from .checkpoint import Checkpoint, Checkpoints, Invocation, Values, as_instance_of, is_gated
 
 _CONTEXT = "hitlguard_context"
 _calling: ContextVar[Any] = ContextVar("hitlguard_mcp_context", default=None)
@@ -190,7 +183,7 @@ def adapt_server(server: MCPServer, guard: Guard, options: Options) -> Any:
         async def list_tools(self, *args: Any, **kwargs: Any) -> Any:
             tools = await super().list_tools(*args, **kwargs)
             for tool in tools:
-                checkpoints.of(tool.name, tool.description, tool.input_schema, _name_of(self))
+                checkpoints.get(tool.name, tool.description, tool.input_schema, _name_of(self))
             return tools
 
         @checkpoints.mark

@@ -19,7 +19,8 @@ from pydantic_ai.toolsets import (
 
 from ... import Denied, Guard
 from ...ext import is_one_of, value_at
-from .checkpoint import Checkpoint, Checkpoints, Invocation, Options, Values, awaited, is_gated
+from .._catalog import Options
+from .checkpoint import Checkpoint, Checkpoints, Invocation, Values, awaited, is_gated
 
 _PASSING = "pydantic_ai.toolsets.", __name__
 _EXTERNAL = "cannot be guarded: the application runs an external tool, after the run has ended"
@@ -94,7 +95,7 @@ class GuardedToolset(WrapperToolset[Any]):
         source, server, found = toolsets[-1], None, tool.tool_def
         if is_one_of(source, (("pydantic_ai", "MCPToolset"),)):
             server = source.id or value_at(source, "server_info.name")
-        return self.checkpoints.of(name, found.description, found.parameters_json_schema, server)
+        return self.checkpoints.get(name, found.description, found.parameters_json_schema, server)
 
 
 def adapt_toolset(toolset: AbstractToolset[Any], guard: Guard, options: Options) -> Any:

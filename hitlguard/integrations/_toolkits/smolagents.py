@@ -12,7 +12,8 @@ from smolagents import Tool  # type: ignore[import-untyped]
 
 from ... import Denied, Guard
 from ...ext import Origin, register_context, value_at
-from .checkpoint import Checkpoint, Invocation, Options, is_gated, refuse_overrides
+from .._catalog import Options
+from .checkpoint import Checkpoint, Invocation, is_gated, refuse_overrides
 
 _EXECUTOR = "smolagents.local_python_executor"
 
