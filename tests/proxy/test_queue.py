@@ -119,9 +119,9 @@ def test_a_request_that_is_never_tried_again_still_ends_in_the_journal(connect, 
     journal = Journal(tmp_path / "approvals.db")
     with connect("--wait", "0") as client:
         assert client.call("pay", {"amount": 5})["result"]["isError"]
-        # Listing the tools again must not let the collector take the one that reports the ending.
+        # Only a live tool reports an ending, so list the tools again and set off the collector.
         client.request("tools/list")
         client.call("read", {"garbage": [[]] * 100_000})
         queue.withdraw(id := next_request(queue).id)
         assert eventually(lambda: list(journal.events(request=id, type="withdrawn")))
-        assert client.ran() == []
+        assert [params["name"] for params in client.ran()] == ["read"]
