@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import hashlib
-import math
 import os
 import platform
 import sys
@@ -58,13 +57,10 @@ def _name(text: str) -> str:
 
 
 def _seconds(text: str) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not 0 <= seconds <= 86400:
-        raise argparse.ArgumentTypeError("write a number of seconds from 0 to 86400")
-    return seconds
+    with suppress(ValueError):
+        if 0 <= (seconds := float(text)) <= 86400:
+            return seconds
+    raise argparse.ArgumentTypeError("write a number of seconds from 0 to 86400")
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -90,12 +86,9 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 async def _serve(relaying: Awaitable[int], queue: "ApprovalQueue | None") -> int:
-    reporting = asyncio.create_task(_report_endings(queue)) if queue else None
-    try:
-        return await relaying
-    finally:
-        if reporting:
-            reporting.cancel()
+    # `asyncio.run` cancels this task when the relay has ended.
+    _reporting = asyncio.create_task(_report_endings(queue)) if queue else None
+    return await relaying
 
 
 async def _report_endings(queue: "ApprovalQueue") -> None:

@@ -5,11 +5,22 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .. import Decision, Request
-from ..ext import CallLayout, Fact, Line, Refusal, Text, layout, parse_value
+from ..ext import CallLayout, Fact, Line, Refusal, Text, layout, parse_value, value_at
+
+ROUND_TRIPS = "2026-07-28"
+"""From this version of MCP on, a server sends no requests. Versions are dates, so they sort."""
+LITERAL = re.compile(r"[A-Za-z0-9]+(?:[_-][A-Za-z0-9]+)*")
+"""A name to which neither Markdown nor Slack gives a meaning."""
 
 _EDIT = "new_"
-# Markdown gives these no meaning.
-_LITERAL = re.compile(r"[A-Za-z0-9]+(?:[_-][A-Za-z0-9]+)*")
+
+
+def require_support(modes: object, advice: str = "") -> None:
+    """Refuse the call unless the client's `elicitation` capability covers forms."""
+    # A client that names no mode supports forms.
+    if modes is None or (value_at(modes, "form") is None and value_at(modes, "url") is not None):
+        cause = "this MCP client cannot ask its user: it lacks form elicitation"
+        raise Refusal("error", cause + advice)
 
 
 def message(request: Request) -> str:
@@ -39,7 +50,7 @@ def plain_lines(request: Request) -> list[str]:
 
 
 def _literal(name: str) -> str:
-    if _LITERAL.fullmatch(name):
+    if LITERAL.fullmatch(name):
         return name
     return f"`{str(Text(name)).replace('`', '⟨U+0060⟩')}`"
 

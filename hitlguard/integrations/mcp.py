@@ -3,6 +3,7 @@
 # ruff: noqa: E402 - the version is checked before the framework is imported
 import asyncio
 import logging
+from functools import partial
 from typing import Any
 
 from ._versions import require
@@ -27,13 +28,12 @@ from ..ext import (
     value_at,
 )
 from . import _form, _pausing
+from ._form import ROUND_TRIPS
 from ._pausing import KEY, PausingConfirmer, Ticket
 
 __all__ = ["ElicitationConfirmer"]
 
 _CONTEXTS = (("fastmcp", "Context"), ("mcp", "Context"))
-# From this version on a server cannot send requests. Versions are dates, so they sort as text.
-_ROUND_TRIPS = "2026-07-28"
 # For how long both servers accept their sealed request state, unless they are told otherwise.
 _SEAL_SECONDS = 600.0
 _CUT_SHORT = (
@@ -119,17 +119,14 @@ def _able_context(call: ToolCall) -> Any:
         raise Refusal(
             "error",
             "a server with json_response=True or stateless_http=True cannot ask a client older "
-            f"than MCP {_ROUND_TRIPS}; turn that setting off, or use another confirmer",
+            f"than MCP {ROUND_TRIPS}; turn that setting off, or use another confirmer",
         )
-    modes = getattr(context.session.client_capabilities, "elicitation", None)
-    # A client that names no mode supports forms.
-    if modes is None or (modes.form is None and modes.url is not None):
-        raise Refusal("error", "this MCP client cannot ask its user: it lacks form elicitation")
+    _form.require_support(getattr(context.session.client_capabilities, "elicitation", None))
     return context
 
 
 def _uses_round_trips(context: Any) -> bool:
-    return bool(context.session.protocol_version >= _ROUND_TRIPS)
+    return bool(context.session.protocol_version >= ROUND_TRIPS)
 
 
 def _seal_seconds(context: Any) -> float:
@@ -148,19 +145,12 @@ def _ticket_of(context: Any) -> Ticket | None:
         return None
 
 
-async def _elicit(call: ToolCall, request: Request, seconds: float) -> ElicitResult:
-    context = _able_context(call)
-    session = context.session
+async def _elicit(call: ToolCall, request: Request, seconds: float) -> Any:
+    context, form = _context_of(call), (_form.message(request), _form.schema(request))
     request_id = context.request_context.request_id
-
-    async def send() -> ElicitResult:
-        form = _form.message(request), _form.schema(request)
-        reply: ElicitResult = await session.elicit_form(*form, related_request_id=request_id)
-        return reply
-
+    send = partial(context.session.elicit_form, *form, related_request_id=request_id)
     if call.is_async:
-        reply: ElicitResult = await call.run(send, seconds=seconds)
-        return reply
+        return await call.run(send, seconds=seconds)
     try:
         loop = from_thread.run_sync(asyncio.get_running_loop)
     except RuntimeError:

@@ -1,7 +1,7 @@
 """Asks the client's own user, by elicitation."""
 
 from ... import Decision
-from ...ext import Confirmer, Prompt, Refusal, ToolCall
+from ...ext import Confirmer, Prompt, ToolCall
 from .. import _form
 from .._pausing import KEY
 from .client import Call
@@ -14,14 +14,9 @@ class ClientConfirmer(Confirmer):
     async def ask(self, prompt: Prompt) -> Decision:
         assert isinstance(prompt.caller, ToolCall)
         call: Call = prompt.caller.context[0]
-        modes, request = call.capabilities.get("elicitation"), prompt.request
-        # A client that names no mode supports forms.
-        if not isinstance(modes, dict) or ("url" in modes and "form" not in modes):
-            raise Refusal(
-                "error",
-                "this MCP client cannot ask its user, since it lacks form elicitation; "
-                "start hitlguard mcp with --db, and answer from the queue",
-            )
+        advice = "; start hitlguard mcp with --db, and answer from the queue"
+        _form.require_support(call.capabilities.get("elicitation"), advice)
+        request = prompt.request
         form = {"message": _form.message(request), "requestedSchema": _form.schema(request)}
         answer = await _elicit(call, form)
         return _form.decision(request, answer.get("action", ""), object_at(answer, "content"))

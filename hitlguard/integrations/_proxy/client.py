@@ -5,7 +5,8 @@ import json
 import secrets
 from collections.abc import Callable
 
-from .messages import META, ROUND_TRIPS, Message, line_of, object_at
+from .._form import ROUND_TRIPS
+from .messages import META, Message, line_of, object_at
 
 _ROUND_FIELDS = ("requestState", "inputResponses")
 

@@ -8,8 +8,6 @@ from typing import Any
 Message = dict[str, Any]
 
 META = "io.modelcontextprotocol/"
-ROUND_TRIPS = "2026-07-28"
-"""From this version on a server sends no requests. Versions are dates, so they sort as text."""
 INVALID_REQUEST, METHOD_NOT_FOUND, INTERNAL_ERROR = -32600, -32601, -32603
 
 _FIELDS = frozenset(["jsonrpc", "id", "method", "params", "result", "error"])

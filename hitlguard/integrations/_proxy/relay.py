@@ -43,7 +43,7 @@ class Relay:
                 loop.add_signal_handler(number, self._end)
         async with running(command, self._from_server) as self._server:
             reader = LineReader(self._source, self._from_client)
-            for ending in (reader.ended, self._server.exited, self._server.fell_silent):
+            for ending in (reader.ended, self._server.exited, self._server.output_ended):
                 ending.add_done_callback(self._end)
             await self._done
         for call in self._calls:

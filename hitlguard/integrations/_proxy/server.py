@@ -20,7 +20,7 @@ class Server(asyncio.SubprocessProtocol):
 
     def __init__(self, output: LineReader) -> None:
         self.exited: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.fell_silent = output.ended
+        self.output_ended = output.ended
 
     @property
     def status(self) -> int:
@@ -43,7 +43,7 @@ class Server(asyncio.SubprocessProtocol):
                     step()
                 await asyncio.wait([self.exited], timeout=_GRACE_SECONDS)
         # Its last lines may still be in the pipe, which a process that it left can hold open.
-        await asyncio.wait([self.fell_silent], timeout=_GRACE_SECONDS)
+        await asyncio.wait([self.output_ended], timeout=_GRACE_SECONDS)
 
 
 @asynccontextmanager
@@ -53,8 +53,8 @@ async def running(
     # `which` also finds the likes of npx.cmd on Windows.
     if (program := shutil.which(command[0])) is None:
         raise FileNotFoundError(f"cannot start the server: no program is called {command[0]!r}")
-    output, its_end = os.pipe()
-    with open(its_end, "wb") as stdout:
+    output, write_end = os.pipe()
+    with open(write_end, "wb") as stdout:
         transport, server = await asyncio.get_running_loop().subprocess_exec(
             lambda: Server(LineReader(output, on_line)),
             program,

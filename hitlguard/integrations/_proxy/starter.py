@@ -7,12 +7,13 @@ from importlib.metadata import version
 from itertools import count
 
 from ...ext import visible
+from .._form import ROUND_TRIPS
 from . import messages
-from .messages import META, METHOD_NOT_FOUND, ROUND_TRIPS, Message, line_of, object_at
+from .messages import META, METHOD_NOT_FOUND, Message, line_of, object_at
 from .server import running
 
 # Long, because npx and uvx may have to download the server first.
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 # Any other character could make a key a glob, or the name of another server's tool.
 _is_plain = re.compile(r"[A-Za-z0-9_.-]{1,128}").fullmatch
 _HEAD = """\
@@ -63,11 +64,11 @@ async def list_tools(command: Sequence[str]) -> list[Message]:
         raise ValueError(f"the server did not list its tools: {why!r:.200}")
 
     async with running(command, lines.put_nowait) as server:
-        server.fell_silent.add_done_callback(lambda _: lines.put_nowait(b""))
+        server.output_ended.add_done_callback(lambda _: lines.put_nowait(b""))
         try:
-            return await asyncio.wait_for(read_pages(), _PATIENCE_SECONDS)
+            return await asyncio.wait_for(read_pages(), _TIMEOUT_SECONDS)
         except TimeoutError:
-            raise TimeoutError(f"the server listed no tools in {_PATIENCE_SECONDS} s") from None
+            raise TimeoutError(f"the server listed no tools in {_TIMEOUT_SECONDS} s") from None
 
 
 def starter_policy(tools: Sequence[Message]) -> str:
