@@ -34,6 +34,11 @@ def hang_up(handler):
     pass
 
 
+def cut_short(status, **headers):
+    """A reply whose server dies between the headers and the end of the body."""
+    return reply(status, b"{", content_length=100, **headers)
+
+
 def hold(handler):
     handler.script.closed.wait()
 

@@ -24,6 +24,7 @@ from tests.confirmers.http_support import (
     ACCEPTED,
     NOT_YET,
     Server,
+    cut_short,
     decision,
     drip,
     hang_up,
@@ -109,11 +110,17 @@ def test_a_server_that_answers_at_once_is_not_polled_in_a_busy_loop(tools, serve
     assert server.methods.count("GET") < 10
 
 
-@pytest.mark.parametrize("fault", [reply(429), reply(500), hang_up])
+@pytest.mark.parametrize("fault", [reply(429), reply(500), hang_up, cut_short(200)])
 def test_a_passing_fault_is_retried_with_the_same_request(server, make, fault):
     server.answers(fault, decision())
     assert make()(5) == (5, "acme")
     assert server.seen[0].body == server.seen[1].body
+
+
+def test_an_acceptance_whose_body_is_cut_short_still_counts(server, make):
+    server.answers(cut_short(202, location="/1"), hang_up, get=[decision()])
+    assert make()(5) == (5, "acme")
+    assert server.methods == ["POST", "GET"]
 
 
 @pytest.mark.slow
@@ -213,10 +220,11 @@ def test_an_accepted_request_that_met_silence_may_approve_on_timeout(tools, serv
         {"get": [drip]},
         {"get": [reply(500), NOT_YET]},
         {"get": [hang_up]},
+        {"get": [cut_short(202)]},
         {"delete": reply(409)},
         {"delete": hold},
     ],
-    ids=["slow", "dripping", "dripping poll", "500", "gone", "already decided", "frozen"],
+    ids=["slow", "dripping", "dripping poll", "500", "gone", "cut", "already decided", "frozen"],
 )
 def test_anything_but_silence_times_out_unapproved(server, script):
     tools, script = Tools("async"), dict(script)

@@ -1,8 +1,8 @@
 """The HTTP API, as agents and reviewers' programs use it."""
 
 import json
+import logging
 import threading
-import time
 
 import pytest
 
@@ -259,13 +259,14 @@ def test_a_slow_database_does_not_stall_the_server(site, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", ["terminate", "kill"])
-def test_a_waiting_call_survives_a_restart(queue, url, stack, sync, ending):
+def test_a_waiting_call_survives_a_restart(queue, url, stack, sync, ending, caplog):
+    caplog.set_level(logging.INFO, "httpx2")
     with served(url) as server:
         site = Site(queue, server.url, stack)
         call = in_background(sync.make(confirmer=site.confirmer()), 5000)
         id = asked(queue)
         # The request is stored before the agent hears so, and only then does the call wait.
-        time.sleep(1)
+        eventually(lambda: "202 Accepted" in caplog.text)
         getattr(server, ending)()
         assert server.communicate()[1] == ""
     with served(url, port=server.url.rpartition(":")[2]) as server:

@@ -222,9 +222,10 @@ class Exchange:
             headers["hitlguard-waiting"] = "true"
         timeout = httpx2.Timeout(None, connect=REPLY_SECONDS)
         message = self._client.stream(method, url, content=body, headers=headers, timeout=timeout)
+        status, received = 0, bytearray()
         try:
             async with asyncio.timeout(limit), message as response:
-                status, received = response.status_code, bytearray()
+                status = response.status_code
                 if status not in (202, 410):
                     self._silent = False
                 # The body of a 202 is read only so that its connection can be used again.
@@ -235,7 +236,10 @@ class Exchange:
                             self._silent = False
                             raise Refusal("error", "the approval server's reply is over 1 MiB")
         except Unreachable as error:
-            return _Reply(0, describe(error))
+            # An acceptance is whole once its headers are in. Without its Location, the call could
+            # neither wait out a restart nor withdraw its request.
+            if (method, status) != ("POST", 202):
+                return _Reply(0, describe(error))
         delay = read_delay(response.headers.get("retry-after"))
         location = response.headers.get("location")
         link = response.links.get("outcome", {}).get("url")
