@@ -144,7 +144,7 @@ def test_snapshots_match_exactly_when_fingerprints_do():
 
 WORDS = [
     *("password", "Token", "apiKey", "API_KEYS", "ssh-key", "pwd", "secret2", "Cookies", "auth"),
-    *("authorization", "tokens"),
+    *("authorization", "tokens", "sk-", "AKIA", "y" * 16, "BEGIN PRIVATE KEY-----"),
     *("new", "Hash", "curl", "mysql", "sshpass", "Bearer", "identified", "BY", "x", "é"),
     *("-u", "-p", "--", "-", "_", "://", "@", ":", ": ", "=", " = ", "'", '"', "\\", "\ud800"),
     *(" ", " ", " ", "\n", "\t", "\x1c", "\xa0", "a:b", "db://a:", " 'x'", "identified\nby 'x'"),

@@ -118,6 +118,69 @@ def test_secrets_are_masked_even_across_lines(tools, writer):
     )
 
 
+KEY = "hunter2" * 9
+CREDENTIALS = [
+    "OPENAI_API_KEY=hunter2",
+    'export DB_PASSWORD="hunter2\nhunter2"',
+    "password    = hunter2",
+    "  client_secret:   hunter2",
+    '{"token" : "hunter2"}',
+    "DATABASE_URL=postgresql://app:hunter2@db/app",
+    f"STRIPE=sk_live_{KEY}",
+    f"-----BEGIN RSA PRIVATE KEY-----\r\n{KEY}\r\nhunter2=\r\n-----END RSA PRIVATE KEY-----",
+    rf'"pem": "-----BEGIN PRIVATE KEY-----\n{KEY}\nhunter2\n-----END PRIVATE KEY-----\n"',
+]
+
+
+@pytest.mark.parametrize("line", CREDENTIALS)
+def test_a_files_credentials_are_masked_wherever_a_preview_shows_them(line):
+    kept = Diff(f"{line}\nport=1\n", f"{line}\nport=2\n")
+    for preview in (line, Diff(line, ""), Diff("", line), kept):
+        request = shown(preview)
+        assert "hunter2" not in request.model_dump_json() and "***" in request.preview
+        assert request.triggers[-1].startswith("note: the preview has ***")
+    assert request.preview.endswith("\n-port=1\n+port=2")
+
+
+def test_a_change_behind_a_mask_is_shown_on_its_own_line():
+    before = f"-----BEGIN PRIVATE KEY-----\n{KEY}\n{KEY}\n-----END PRIVATE KEY-----\n{LINES}pwd=a\n"
+    assert shown(Diff(before, before.replace("pwd=a", "pwd=b"))).preview.endswith(
+        "@@ -102,4 +102,4 @@\n line 97\n line 98\n line 99\n-pwd=***\n+pwd=***"
+    )
+
+
+def test_a_keys_header_masks_no_ordinary_text():
+    text = "# -----BEGIN PRIVATE KEY-----\nrm -rf /\n# -----END PRIVATE KEY-----"
+    assert shown(text).preview == text
+
+
+def test_a_credential_outside_the_diff_gets_no_note():
+    request = shown(Diff(f"pwd=a\n{LINES}", f"pwd=a\n{LINES}more\n"))
+    assert not any(trigger.startswith("note:") for trigger in request.triggers)
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_queue_stores_no_credential_of_a_file_yet_notices_a_new_one(
+    tools, files, tmp_path, is_changed
+):
+    queue, files["a"] = ApprovalQueue(tmp_path / "q.db"), "API_KEY=hunter2\n"
+    tool = tools.make(
+        lambda line: "appended",
+        preview=lambda line: Diff(files["a"], files["a"] + line),
+        confirmer=queue.deferred,
+    )
+    with session("s"):
+        queue.decide(defer(tools, tool, "DEBUG=1\n"), True)
+    stored = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+    assert b"API_KEY=***" in stored and b"hunter2" not in stored
+    with session("s"):
+        if is_changed:
+            files["a"] = "API_KEY=hunter3\n"
+            assert tools.refusal(tool, "DEBUG=1\n").outcome == "changed"
+        else:
+            assert tool("DEBUG=1\n") == "appended"
+
+
 @pytest.mark.parametrize("preview", [lambda: 1 / 0, lambda: 5, lambda: Diff(b"", b"hunter2")])
 def test_a_preview_that_fails_says_so(tools, preview):
     tools.make(preview=preview, confirmer=(person := FakeConfirmer(True)))(5)

@@ -1,6 +1,8 @@
 """Masks what looks like a credential.
 
-Records outlive the call and reach more people, so they guess at secrets that nobody declared.
+Records outlive the call and reach more people, and a preview shows what no argument holds. So both
+guess at secrets that nobody declared.
+
 Every pattern here takes linear time, because it runs over whole arguments.
 """
 
@@ -17,12 +19,17 @@ from .secrets import MASK, credential_ending, marks_credential, scrub
 _QUOTED_OR_WORD = r"""(?:"[^"]*"|'[^']*'|[^\s&;"']+)"""
 _VALUE = re.compile(_QUOTED_OR_WORD)
 # A name and what joins it to its value: `name=`, `"name": ` or `--name `.
-_NAME = re.compile(
-    r"""(?<![\w-])(?:([\w-]++)(?:=| = |["']: ?|: )|(-[\w-]++)[ \t]++(?!-))""",
-)
+_JOIN = r"""=|[ \t]++=(?!=)[ \t]*+|["'][ \t]*+:[ \t]*+|:[ \t]++"""
+_NAME = re.compile(rf"(?<![\w-])(?:([\w-]++)(?:{_JOIN})|(-[\w-]++)[ \t]++(?!-))")
 # An option such as `--no-password` takes no value, so the word after it is no secret.
 _SWITCH = re.compile(r"--?(?:no|ask|skip)-")
 _CURL_USER = r"(?:-[a-zA-Z]{0,8}[uU]|--(?:proxy-)?user)"
+_KEY_STARTS = ("sk-", "sk_live_", "ghp_", "gho_", "github_pat_", "xoxb-", "xoxp-", "AKIA", "AIza")
+_KEY_BODY = "[a-zA-Z0-9_-]{16,}"
+_PEM_START = "BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+_LINE_END = r"(?:\s|\\[rn])*+"
+# Only long runs and the last line count, so that the header cannot blank ordinary text after it.
+_PEM_BODY = rf"(?:{_LINE_END}[\w+/=]{{16,}}+)++(?:{_LINE_END}[\w+/=]++(?={_LINE_END}-----))?"
 
 # Each pattern runs only on text that holds its clue. Its first group is kept, and the rest masked.
 _PATTERNS = [
@@ -38,6 +45,8 @@ _PATTERNS = [
         ("sshpass", rf"(\bsshpass\s+-p\s*){_QUOTED_OR_WORD}"),
         ("identified", r"(?i)(\bidentified\s+by\s+)'[^']*'"),
         ("password", r"(?i)(\bpassword\s+)'[^']*'"),
+        ("private key", rf"({_PEM_START}{_LINE_END}){_PEM_BODY}"),
+        *((start.lower(), rf"(\b{start}){_KEY_BODY}") for start in _KEY_STARTS),
     ]
 ]
 _ALL_CLUES = " ".join(clue for clue, _ in _PATTERNS)
@@ -65,6 +74,8 @@ def _signs() -> SchemaValidator:
         # A dot for each i, which Python also matches to the Turkish letters.
         rf"(?i:dent.f.ed){gap}(?i:by)",
         rf"(?i:author.zat.on){gap}[=:]",
+        _PEM_START,
+        *(start + _KEY_BODY for start in _KEY_STARTS),
     ]
     return SchemaValidator(core_schema.str_schema(pattern="|".join(signs)))
 
@@ -90,7 +101,7 @@ def redact(text: str, program: str = "") -> str:
     clues = f"{program} {text}".lower()
     for clue, pattern in _PATTERNS:
         if clue in clues:
-            text = pattern.sub(rf"\1{MASK}", text)
+            text = pattern.sub(lambda match: match[1] + _masked(match[0][len(match[1]) :]), text)
     if "=" not in text and ":" not in text and "-" not in text:
         return text
     pieces: list[str] = []
@@ -98,9 +109,14 @@ def redact(text: str, program: str = "") -> str:
     for name in _NAME.finditer(text):
         is_secret = marks_credential(name[1]) if name[1] else _takes_credential(name[2])
         if is_secret and name.end() >= done and (value := _VALUE.match(text, name.end())):
-            pieces += text[done : value.start()], MASK
+            pieces += text[done : value.start()], _masked(value[0])
             done = value.end()
     return "".join(pieces) + text[done:]
+
+
+def _masked(credential: str) -> str:
+    """One mask for each line, so that the lines of a preview keep their numbers."""
+    return MASK + f"\n{MASK}" * credential.count("\n")
 
 
 def redact_value(value: Any, secrets: Collection[str], *, masks_keys: bool) -> Any:

@@ -2,13 +2,15 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from difflib import Match, SequenceMatcher
+from hashlib import scrypt
 from typing import NamedTuple
 
 from ..arguments.identity import key_of
-from ..arguments.secrets import scrub
+from ..arguments.redaction import redact
+from ..arguments.secrets import MASK, scrub
 from ..base.text import visible, wellformed
 
 # difflib's cost grows with the square of its input or worse, so it gets only short stretches.
@@ -37,43 +39,67 @@ class Preview(NamedTuple):
     is_masked: bool = False
 
 
-def preview_of(given: object, secrets: Collection[str]) -> Preview | None:
-    """Read what a `preview` function returned."""
+def tool_preview(given: object, secrets: Collection[str]) -> Preview | None:
+    """Read what a `preview` function returned. It may quote a file, and so its credentials."""
+    return preview_of(given, secrets, redact)
+
+
+def preview_of(
+    given: object, secrets: Collection[str], mask: Callable[[str], str] = str
+) -> Preview | None:
+    """`mask` must keep the number of a text's lines."""
     if given is None or isinstance(given, Preview):
         return given
-    if isinstance(given, str):
-        text = scrub(wellformed(given), secrets)
-        return Preview(text, False, key_of(text), text != wellformed(given))
-    if not isinstance(given, Diff):
+    if not isinstance(given, str | Diff):
         raise TypeError("a preview is text or a Diff")
-    whole = [wellformed(text) for text in (given.before, given.after, f"{given.name or ''}")]
-    # Masked first, because the diff's prefixes would break up a secret of several lines.
-    before, after, name = masked = [scrub(text, secrets) for text in whole]
-    if before == after:
-        change = "No change" if given.before == given.after else "Only secrets change"
-        text = f"{change}{f' in {name}' if name else ''}."
+    parts = (
+        [given] if isinstance(given, str) else [f"{given.name or ''}", given.before, given.after]
+    )
+    whole = [wellformed(part) for part in parts]
+    # Masked before the diff is made, because its prefixes would break up a secret of several lines.
+    true = [scrub(part, secrets) for part in whole]
+    masked = [mask(part) for part in true]
+    if isinstance(given, str):
+        text, is_diff = masked[0], False
+    elif is_diff := true[1] != true[2]:
+        text = unified_diff(true[1], true[2], masked[0], shown=(masked[1], masked[2]))
     else:
-        text = "\n".join(_unified(_lines(before), _lines(after), visible(name)))
-    return Preview(text, before != after, key_of(*masked), masked != whole)
+        change = "No change" if given.before == given.after else "Only secrets change"
+        text = f"{change}{f' in {masked[0]}' if masked[0] else ''}."
+    is_masked = true != whole or (masked != true and MASK in text)
+    return Preview(text, is_diff, _digest(true, masked), is_masked)
+
+
+def _digest(true: list[str], masked: list[str]) -> str:
+    """Covers the masked credentials with a slow hash, since it is stored beside the other text.
+
+    The hash is lighter than a call's seal, because it runs on the caller's thread or event loop.
+    """
+    if true == masked:
+        return key_of(*true)
+    salt = key_of(*masked).encode()
+    return scrypt(key_of(*true).encode(), salt=salt, n=2**13, r=8, p=1, dklen=32).hex()
+
+
+def unified_diff(
+    before: str, after: str, name: str = "", *, shown: tuple[str, str] | None = None
+) -> str:
+    """`shown` has the two texts with masks, line for line. A change behind a mask still shows."""
+    old, new = map(_lines, shown or (before, after))
+    lines = [f"--- {visible(name) or 'before'}", f"+++ {visible(name) or 'after'}"]
+    for hunk in _Matcher(None, _lines(before), _lines(after)).get_grouped_opcodes():
+        lines.append(f"@@ -{_span(hunk[0][1], hunk[-1][2])} +{_span(hunk[0][3], hunk[-1][4])} @@")
+        for kind, start, end, new_start, new_end in hunk:
+            lines += [f"{' ' if kind == 'equal' else '-'}{line}" for line in old[start:end]]
+            if kind != "equal":
+                lines += [f"+{line}" for line in new[new_start:new_end]]
+    return "\n".join(lines)
 
 
 def _lines(text: str) -> list[str]:
     # Not `splitlines`, which would drop a carriage return that the approver should see.
     *whole, rest = text.split("\n")
     return [*whole, f"{rest}\n\\ No newline at end of file"] if rest else whole
-
-
-def _unified(before: list[str], after: list[str], name: str) -> Iterator[str]:
-    yield f"--- {name or 'before'}"
-    yield f"+++ {name or 'after'}"
-    for hunk in _Matcher(None, before, after).get_grouped_opcodes():
-        yield f"@@ -{_span(hunk[0][1], hunk[-1][2])} +{_span(hunk[0][3], hunk[-1][4])} @@"
-        for kind, start, end, new_start, new_end in hunk:
-            if kind == "equal":
-                yield from (f" {line}" for line in before[start:end])
-            else:
-                yield from (f"-{line}" for line in before[start:end])
-                yield from (f"+{line}" for line in after[new_start:new_end])
 
 
 def _span(start: int, end: int) -> str:

@@ -11,7 +11,8 @@ from ..base.records import NOT_REDONE, Request
 from ..waiting.waiter import Waiter
 from .impact import Impact, Template, impact_failed
 from .inputs import CallInput, bounded
-from .previews import Preview, preview_of
+from .previews import Preview
+from .previews import tool_preview as preview_of
 from .readers import discard
 
 
