@@ -1,7 +1,6 @@
 """`hitlguard slack`."""
 
 import argparse
-import os
 import re
 import signal
 import sys
@@ -74,7 +73,9 @@ def _run(arguments: argparse.Namespace) -> int:
     from ..store import ApprovalQueue
 
     with needs_extra("slack"):
-        from ..integrations._slack import Poster, connect
+        from ..integrations._slack.clicks import Clicks
+        from ..integrations._slack.poster import Poster
+        from ..integrations._slack.workspace import Workspace
 
     approvers: dict[str, str] = {}
     for user, name in arguments.approver:
@@ -82,14 +83,8 @@ def _run(arguments: argparse.Namespace) -> int:
             raise ValueError(f"{user} is listed under two names; give each user one")
     queue = ApprovalQueue(location(arguments))
     queue.count(up_to=1)  # A database that cannot be used is an error now, not at each request.
-    with connect(
-        queue,
-        arguments.channel,
-        approvers,
-        bot_token=os.environ.get("SLACK_BOT_TOKEN", "").strip(),
-        app_token=os.environ.get("SLACK_APP_TOKEN", "").strip(),
-        api_url=arguments.api_url,
-    ) as workspace:
+    workspace = Workspace(arguments.channel, arguments.api_url)
+    with workspace.listening(Clicks(queue, workspace, approvers)):
         # A post that is under way ends first, so that a restart need not wait for its lease.
         stopped = threading.Event()
         # On a thread, because the signal may come while this one holds the lock of the event.

@@ -29,19 +29,27 @@ def message(request: Request) -> str:
     return "\n".join([question, "```", *plain_lines(request), "```"])
 
 
-def plain_lines(request: Request) -> list[str]:
-    """Every fact but the tool's name, and every argument in full.
+def plain_lines(request: Request, *, is_short: bool = True) -> list[str]:
+    """The facts, and every argument in full. The short form has no tool and no minor fact.
 
     Each line starts with a label or a gutter, so no text can pose as another or close a code block.
     """
+
+    def facts(given: Iterable[Fact]) -> list[str]:
+        return [
+            f"Asked because: {fact.text}" if fact.kind == "trigger" else str(fact)
+            for fact in given
+            if not (is_short and (fact.kind == "tool" or fact.is_minor))
+        ]
+
     shown = layout(request)
-    lines = _facts(shown.before)
+    lines = facts(shown.before)
     for step in shown.steps:
-        inner = [*_facts(step.before), *_arguments(step), *_facts(step.after)]
+        inner = [*facts(step.before), *_arguments(step), *facts(step.after)]
         lines += [f"Step {step.heading}", *(f"  {line}" for line in inner)]
     if not shown.steps:
         lines += _arguments(shown)
-    lines += _facts(shown.after)
+    lines += facts(shown.after)
     if shown.preview:
         lines += [f"Preview: {shown.preview.caption}", *_numbered(shown.preview.listing())]
     if shown.remember:
@@ -53,14 +61,6 @@ def _literal(name: str) -> str:
     if LITERAL.fullmatch(name):
         return name
     return f"`{str(Text(name)).replace('`', '⟨U+0060⟩')}`"
-
-
-def _facts(facts: Iterable[Fact]) -> list[str]:
-    return [
-        f"Asked because: {fact.text}" if fact.kind == "trigger" else str(fact)
-        for fact in facts
-        if fact.kind != "tool" and not fact.is_minor
-    ]
 
 
 def _arguments(call: CallLayout) -> list[str]:

@@ -5,14 +5,13 @@ in mrkdwn it makes mentions and links.
 """
 
 import json
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ... import Decision, Request
-from ...ext import layout, mask_credentials, visible
+from ...ext import mask_credentials, visible
 from ...store import Entry
-from .. import _form
+from .._form import LITERAL, plain_lines
 
 Block = dict[str, Any]
 
@@ -22,8 +21,6 @@ _MAX_TEXT = 3000
 _MAX_STATUS_LINE = 300
 # The description is left out: it is the tool's author's, and "a bearer token" there is no secret.
 _TEXTS = ("tool", "server", "impact", "reason", "user", "session_id", "preview", "remember")
-# A notification's text is parsed, and Slack gives these names no meaning.
-_PLAIN_NAME = re.compile(r"(?=.{1,80}\Z)[A-Za-z0-9]+(?:[_-][A-Za-z0-9]+)*")
 _MASKED = "A likely credential is masked"
 _TOO_LONG = "The request does not fit in a message"
 # For the states whose labels do not say whether the call ran.
@@ -46,7 +43,7 @@ class Target(NamedTuple):
 
 class Body(NamedTuple):
     text: str
-    gap: str | None = None
+    omission: str | None = None
     """Why `text` is not all that an approver must see, if it is not."""
 
 
@@ -56,7 +53,7 @@ OMITTED = Body("", _TOO_LONG)
 def body(request: Request) -> Body:
     try:
         masked = _masked(request)
-        text, is_masked = _listing(masked), masked != request
+        text, is_masked = "\n".join(plain_lines(masked, is_short=False)), masked != request
     except RecursionError:
         return OMITTED
     if len(text.encode()) > _MAX_BYTES:
@@ -86,14 +83,6 @@ def _masked_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
     """As in records, an argument such as `password=None` or `use_token=True` is left as it is."""
     flags = {name: value for name, value in arguments.items() if isinstance(value, bool | None)}
     return {name: flags.get(name, value) for name, value in mask_credentials(arguments).items()}
-
-
-def _listing(request: Request) -> str:
-    """The code block of the MCP form, with the facts that the form leaves out of it."""
-    shown = layout(request)
-    lines = [f"Tool: {tool}" for tool in shown.texts("tool")]
-    lines += _form.plain_lines(request)
-    return "\n".join([*lines, *(str(fact) for fact in shown.after if fact.is_minor)])
 
 
 def status(entry: Entry) -> list[str]:
@@ -136,7 +125,7 @@ def message(entry: Entry, shown: Body, channel: str, link: str | None) -> dict[s
         starts = range(0, len(shown.text), _MAX_TEXT)
         blocks.append(_rich("preformatted", [_text(shown.text[i : i + _MAX_TEXT]) for i in starts]))
     consequence = ", so it cannot be approved here" if is_open else ""
-    foot = [_text(f"{shown.gap}{consequence}. ")] if shown.gap else []
+    foot = [_text(f"{shown.omission}{consequence}. ")] if shown.omission else []
     if link:
         url = link.replace("{id}", entry.id)
         foot.append({"type": "link", "url": url, "text": "Open it in the inbox"})
@@ -145,12 +134,13 @@ def message(entry: Entry, shown: Body, channel: str, link: str | None) -> dict[s
     blocks.append(_rich("section", foot))
     if is_open:
         value = json.dumps(Target(entry.id, entry.version, channel, bool(request.session_id)))
-        buttons = [] if shown.gap else [_button("approve", "Approve", value, style="primary")]
+        buttons = [] if shown.omission else [_button("approve", "Approve", value, style="primary")]
         if buttons and request.remember:
             buttons.append(_button("remember", "Approve and remember", value))
         buttons.append(_button("deny", "Deny", value, style="danger"))
         blocks.append({"type": "actions", "elements": buttons})
-    tool = request.tool if _PLAIN_NAME.fullmatch(request.tool) else "a tool"
+    # Unlike the blocks, the text of a notification is parsed for mentions and links.
+    tool = request.tool if len(request.tool) <= 80 and LITERAL.fullmatch(request.tool) else "a tool"
     text = f"Approve a call to {tool}?" if is_open else f"A call to {tool}: {entry.label}"
     return {"channel": channel, "text": text, "blocks": blocks, "parse": "none"}
 

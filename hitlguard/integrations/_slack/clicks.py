@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from slack_sdk import WebClient
 from slack_sdk.errors import SlackApiError
 from slack_sdk.socket_mode.client import BaseSocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
@@ -23,8 +22,8 @@ from .workspace import Workspace, cause, log
 class Clicks:
     queue: ApprovalQueue
     workspace: Workspace
-    client: WebClient
     approvers: Mapping[str, str]
+    """Their names, by user id."""
 
     def __call__(self, socket: BaseSocketModeClient, request: SocketModeRequest) -> None:
         socket.send_socket_mode_response(SocketModeResponse(request.envelope_id))
@@ -42,7 +41,7 @@ class Clicks:
                 channel = click["channel"]["id"]
             if objection := self._act(click, target, channel):
                 user, notice = click["user"]["id"], blocks.notice(objection)
-                self.client.chat_postEphemeral(channel=channel, user=user, **notice)
+                self.workspace.client.chat_postEphemeral(channel=channel, user=user, **notice)
         except Exception as error:
             log.warning("hitlguard: a click in Slack got no answer (%s)", cause(error))
 
@@ -62,9 +61,10 @@ class Clicks:
         action = click["actions"][0]["action_id"]
         if action in ("approve", "remember"):
             return self._vote(target, Decision.approve(name, remember=action == "remember"))
+        # A trigger lasts 3 seconds, so the dialog is made without reading the database.
+        dialog = blocks.deny_dialog(target)
         try:
-            # A trigger lasts 3 seconds, so the database is not read first.
-            self.client.views_open(trigger_id=click["trigger_id"], view=blocks.deny_dialog(target))
+            workspace.client.views_open(trigger_id=click["trigger_id"], view=dialog)
         except (SlackApiError, OSError) as error:
             return f"The dialog did not open ({cause(error)}). Click Deny again."
         return None
@@ -73,7 +73,7 @@ class Clicks:
         try:
             entry = self.queue.get(target.id) if decision.approved else None
             # Such a message has no Approve button, but nothing promises that a click names one.
-            if entry and entry.version == target.version and blocks.body(entry.request).gap:
+            if entry and entry.version == target.version and blocks.body(entry.request).omission:
                 return "This request is not shown in full, so it cannot be approved here."
             receipt = self.queue.vote(target.id, decision, version=str(target.version))
         except StoreError as error:

@@ -1,4 +1,4 @@
-"""Keeps one message in step with each request.
+"""Keeps one up-to-date message for each request.
 
 A memo on the request says which message is its own and what that shows. A relay leases the memo
 before it writes to Slack, so that several relays neither post twice nor update out of order.
@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slack_sdk.errors import SlackApiError
 
@@ -22,13 +22,14 @@ from .workspace import Workspace, cause, header, log
 
 # Well over the time that a call to Slack may take.
 _LEASE_MICROSECONDS = 30 * 10**6
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _MAX_BACKOFF_SECONDS = 30
 # How far Slack's clock may be behind the database's.
 _SKEW_SECONDS = 600
 _FINAL = ("rejected", "succeeded", "failed")
 _REFUSED_CONTENT = ("invalid_blocks", "msg_blocks_too_long", "msg_too_long")
-_FROZEN = ("cant_update_message", "edit_window_closed")
+_NO_UNFURLING: dict[str, Any] = {"unfurl_links": False, "unfurl_media": False}
+_UNEDITABLE = ("cant_update_message", "edit_window_closed")
 
 
 class _Memo(NamedTuple):
@@ -46,7 +47,8 @@ class _Memo(NamedTuple):
 class _Task:
     may_post: bool = False
     """Whether it was seen open. A request that ended before that needs no message."""
-    is_forced: bool = False
+    must_rewrite: bool = False
+    """Whether the memo may be wrong about what the message shows."""
     due: float = 0
     backoff: float = 1
 
@@ -54,6 +56,7 @@ class _Task:
 class Poster:
     def __init__(self, queue: ApprovalQueue, workspace: Workspace, link: str | None) -> None:
         self._queue, self._workspace, self._link = queue, workspace, link
+        self._client = workspace.client_without_retries
         self._name = f"slack:{workspace.channel}"
         self._changes: SimpleQueue[tuple[str, bool]] = SimpleQueue()
         self._tasks: dict[str, _Task] = {}
@@ -71,13 +74,13 @@ class Poster:
             if id is not None:
                 stopped.wait(self._attempt(id))
             with suppress(Empty):
-                wait = _LOOK_SECONDS if id is None else 0
+                wait = _POLL_SECONDS if id is None else 0
                 while True:
                     (id, is_open), wait = self._changes.get(timeout=wait), 0
                     self._tasks.setdefault(id, _Task()).may_post |= is_open
 
     def _follow(self, stopped: threading.Event) -> None:
-        watch, has_backlog = self._queue.watch(timeout=_LOOK_SECONDS), False
+        watch, has_backlog = self._queue.watch(timeout=_POLL_SECONDS), False
         while not stopped.is_set():
             try:
                 if entry := next(watch, None):
@@ -97,9 +100,9 @@ class Poster:
         """Try once, and return how many seconds Slack is to be left alone."""
         task, pause = self._tasks.pop(id), 0.0
         try:
-            if self._bring_in_step(id, task):
+            if self._update(id, task):
                 return 0
-            task.due = time.monotonic() + _LOOK_SECONDS
+            task.due = time.monotonic() + _POLL_SECONDS
         except Exception as error:  # One request that cannot be shown must not hold up the rest.
             log.warning("hitlguard: the message for request %s is delayed (%s)", id, cause(error))
             task.due = time.monotonic() + task.backoff
@@ -109,15 +112,15 @@ class Poster:
         self._tasks[id] = task
         return pause
 
-    def _bring_in_step(self, id: str, task: _Task) -> bool:
-        """Whether that is done. If not, another relay is at work, and may yet die."""
+    def _update(self, id: str, task: _Task) -> bool:
+        """Whether the message is now up to date. It is not while another relay has the lease."""
         # The memo is read first, so that its lease fails if a newer entry has been shown since.
         stored, entry = self._queue.memo(self._name, id), self._queue.get(id)
         if entry is None or (stored is None and not task.may_post):
             return True
         memo = _Memo(*json.loads(stored)) if stored else _Memo()
         digest = hashlib.sha256(ascii([entry.version, blocks.status(entry)]).encode()).hexdigest()
-        if memo.digest == digest and not task.is_forced:
+        if memo.digest == digest and not task.must_rewrite:
             return True
         if memo.leased_until > entry.read_at:
             return False
@@ -133,26 +136,23 @@ class Poster:
             self._queue.swap_memo(self._name, id, lease, json.dumps(unsure))
             raise
         # If the lease ran out, this write may have landed on top of a newer one.
-        task.is_forced = not self._queue.swap_memo(self._name, id, lease, json.dumps(result))
-        return result.digest is not None and not task.is_forced
+        task.must_rewrite = not self._queue.swap_memo(self._name, id, lease, json.dumps(result))
+        return result.digest is not None and not task.must_rewrite
 
     def _write(self, entry: Entry, shown: blocks.Body, ts: str | None, digest: str) -> _Memo:
         """Post or update, and return the new memo. A blank one calls for a new message."""
-        client = self._workspace.client
         message = blocks.message(entry, shown, self._workspace.channel, self._link)
         try:
             if ts is None:
-                ts = client.chat_postMessage(**message, unfurl_links=False, unfurl_media=False)[
-                    "ts"
-                ]
+                ts = self._client.chat_postMessage(**message, **_NO_UNFURLING)["ts"]
             else:
-                client.chat_update(**message, ts=ts)
+                self._client.chat_update(**message, ts=ts)
         except SlackApiError as error:
             if cause(error) in _REFUSED_CONTENT and shown != blocks.OMITTED:
                 return self._write(entry, blocks.OMITTED, ts, digest)
             # Someone wanted a deleted message gone, so it returns only if it needs an answer.
             is_deleted = cause(error) == "message_not_found"
-            if cause(error) in _FROZEN or (is_deleted and entry.state == "pending"):
+            if cause(error) in _UNEDITABLE or (is_deleted and entry.state == "pending"):
                 return _Memo()
             if not is_deleted:
                 raise
@@ -161,8 +161,7 @@ class Poster:
     def _find(self, id: str, since: int) -> str | None:
         """The newest message that this app has posted for a request."""
         workspace, oldest = self._workspace, str(since // 10**6 - _SKEW_SECONDS)
-        pages = workspace.client.conversations_history(channel=workspace.channel, oldest=oldest)
-        for page in pages:
+        for page in self._client.conversations_history(channel=workspace.channel, oldest=oldest):
             for message in page["messages"]:
                 markers = [block.get("block_id") for block in message.get("blocks", ())]
                 if message.get("bot_id") == workspace.bot and blocks.marker(id) in markers:
