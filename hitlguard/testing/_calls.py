@@ -8,7 +8,7 @@ from typing import Any
 
 from .._core.waiting.waiter import BLOCKING
 
-PATIENCE_SECONDS = 30
+MAX_WAIT_SECONDS = 30
 """After this long, whatever a suite waits for counts as hung."""
 
 
@@ -19,9 +19,9 @@ def start(function: Callable[[], Any]) -> Future[Any]:
 
 def result_of(eventual: Any) -> Any:
     if isinstance(eventual, Future):
-        return eventual.result(PATIENCE_SECONDS)
+        return eventual.result(MAX_WAIT_SECONDS)
     if isawaitable(eventual):
-        return asyncio.run(asyncio.wait_for(eventual, PATIENCE_SECONDS))
+        return asyncio.run(asyncio.wait_for(eventual, MAX_WAIT_SECONDS))
     return eventual
 
 

@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 from .. import Decision, Request
 from ..ext import AnyConfirmer, to_confirmer
-from ._calls import PATIENCE_SECONDS, expect, result_of, start
+from ._calls import MAX_WAIT_SECONDS, expect, result_of, start
 from ._sample import Archive, Purge, SampleTool
 
 _YES = Decision.approve()
@@ -126,7 +126,7 @@ class ConfirmerContract(_Contract):
         shown = self.see()
         tool.expect_no_run("pending")
         act()
-        running.result(PATIENCE_SECONDS)
+        running.result(MAX_WAIT_SECONDS)
         return shown
 
     def test_an_edit_keeps_the_class_that_was_shown(self) -> None:
@@ -141,7 +141,7 @@ class ConfirmerContract(_Contract):
 
     def _expect_a_timeout(self, confirmer: AnyConfirmer) -> None:
         tool = SampleTool(confirmer, timeout=0.1)
-        start(partial(self._call, tool)).result(PATIENCE_SECONDS)
+        start(partial(self._call, tool)).result(MAX_WAIT_SECONDS)
         tool.expect_no_run("timeout")
 
 

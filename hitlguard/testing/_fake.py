@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from enum import Enum
 
+from .._core.asking.prompt import require_decision
 from .._core.base.records import Decision, Request
 from ..ext import Answer, Confirmer, Eventually, NoAnswer, Prompt, Refusal
 
@@ -49,6 +50,4 @@ class FakeConfirmer(Confirmer):
             isinstance(answer, type) and issubclass(answer, BaseException)
         ):
             raise answer
-        if answer is None:  # To the gate, that would mean that votes are still to come.
-            raise Refusal("error", "the confirmer returned NoneType, not True, False or a Decision")
-        return answer
+        return require_decision(answer)

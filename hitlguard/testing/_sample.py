@@ -11,7 +11,7 @@ from pydantic import Field, SecretStr
 
 from .. import Denied, Guard, session
 from ..ext import AnyConfirmer
-from ._calls import PATIENCE_SECONDS, expect
+from ._calls import MAX_WAIT_SECONDS, expect
 
 
 @dataclass
@@ -36,7 +36,7 @@ class SampleTool:
         confirmer: AnyConfirmer,
         *,
         is_async: bool = False,
-        timeout: float = PATIENCE_SECONDS,
+        timeout: float = MAX_WAIT_SECONDS,
         preview: Callable[[], str] | None = None,
         **other: Any,
     ) -> None:

@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from .. import Decision, Denied, Guard, Total, session
 from ..ext import SessionStore
-from ._calls import PATIENCE_SECONDS, expect, result_of, start
+from ._calls import MAX_WAIT_SECONDS, expect, result_of, start
 from ._fake import FakeConfirmer
 
 
@@ -82,7 +82,7 @@ class SessionStoreContract(ABC):
 
         writers = [partial(count, self.make_store(), order) for order in [keys, keys[::-1]] * 2]
         running = [start(writer) for writer in writers]
-        counts = sorted(n for each in running for n in each.result(PATIENCE_SECONDS))
+        counts = sorted(n for each in running for n in each.result(MAX_WAIT_SECONDS))
         expect(counts, list(range(1, 21)), "the counts that 20 updates returned")
         expect(_read(self.make_store(), *keys), {key: {"n": 20} for key in keys}, "the final count")
 

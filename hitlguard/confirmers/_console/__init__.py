@@ -1,20 +1,29 @@
 """Asks at the terminal.
 
-Each terminal's dialogues run in turn on one worker thread. So a waiting call holds no thread, and
-neither a huge argument nor a stuck terminal can stall a loop or outlast the deadline.
+Each keyboard's dialogues run in turn on one worker thread, whichever confirmer asks. So a waiting
+call holds no thread, and neither a huge argument nor a stuck terminal can stall a loop or outlast
+the deadline. If each caller passed the turn on instead, a sync tool that is called on an event loop
+would wait for async calls that it is itself holding up.
 """
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable
+from contextvars import copy_context
+from functools import partial
 from typing import ClassVar, TextIO
+from weakref import WeakValueDictionary
 
-from ...ext import Answer, Confirmer, Prompt, Refusal
+from ..._core.base.errors import TimedOut
+from ..._core.waiting.threads import WorkerQueue
+from ...ext import Answer, Confirmer, ForkSafeLock, Prompt, Refusal
 from .._background import answer_of
 from .dialogue import Dialogue
 from .keyboards import InputEnded
-from .prompt_queue import enqueue
 from .screen import Screen
 from .terminals import find_keyboard
+
+_queues: WeakValueDictionary[Hashable, WorkerQueue[Callable[[], Answer]]] = WeakValueDictionary()
+_lock = ForkSafeLock()
 
 
 class ConsoleConfirmer(Confirmer):
@@ -26,8 +35,7 @@ class ConsoleConfirmer(Confirmer):
     """
 
     never_blocks = True
-    _exits: ClassVar[Mapping[str, tuple[str, type[Exception]]]] = {}
-    """Further keys, each with its name and the exception that it raises."""
+    _is_for_review: ClassVar[bool] = False
 
     def __init__(self, input: TextIO | None = None, output: TextIO | None = None) -> None:
         if input is not None and not hasattr(input, "readline"):
@@ -45,11 +53,22 @@ class ConsoleConfirmer(Confirmer):
         keyboard = find_keyboard(self._input)
         # With stderr redirected, someone would otherwise answer a prompt that they cannot see.
         screen = Screen(self._output, keyboard.terminal_path())
+        dialogue = Dialogue(prompt, keyboard, screen, self._is_for_review)
+        with _lock:
+            queue = _queues.setdefault(keyboard.key, WorkerQueue(_run_each))
+        result = queue.put(partial(copy_context().run, dialogue.run))
+
+        def give_up() -> None:
+            dialogue.stop()
+            queue.withdraw(result, TimedOut())
+
         try:
-            return await answer_of(
-                prompt, *enqueue(Dialogue(prompt, keyboard, screen, self._exits))
-            )
+            return await answer_of(prompt, result, give_up)
         except InputEnded:
-            if self._exits:
+            if self._is_for_review:
                 raise
             raise Refusal("error", "the console's input ended before an answer") from None
+
+
+def _run_each(dialogues: list[Callable[[], Answer]]) -> list[Answer]:
+    return [run() for run in dialogues]

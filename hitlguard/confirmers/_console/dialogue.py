@@ -4,9 +4,9 @@ import os
 import re
 import sys
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Hashable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._core.base.clock import steady
 from ..._core.base.errors import Refusal, TimedOut
@@ -17,34 +17,31 @@ from .keyboards import MAX_LINE, InputEnded, Keyboard
 from .screen import Screen
 
 _QUESTION = "Approve? [y/n] "
-# Seconds after a prompt closes unanswered in which a hand may still be on its way to the keys.
-_REACTION = 1.0
+# After a prompt closes unanswered, the person may still be typing its answer for this long.
+_REACTION_SECONDS = 1.0
+# The end of a prompt that is written at once, after the keys typed so far have been dropped.
 _LAST_LINES = 50
 _COMMAND = re.compile(r"([^\s,:.!]*)[\s,:.!]*(.*)", re.DOTALL)
 
+# Each keyboard whose last prompt closed unanswered, and when. That answer may yet arrive.
+_unanswered: dict[Hashable, tuple[Keyboard, float]] = {}
 
-class Unanswered(NamedTuple):
-    """A prompt that closed with no answer, which may yet arrive."""
 
-    keyboard: Keyboard
-    closed: float
+class Skipped(Exception):
+    """The reviewer left the request open."""
 
 
 class Dialogue:
     def __init__(
-        self,
-        prompt: Prompt,
-        keyboard: Keyboard,
-        screen: Screen,
-        exits: Mapping[str, tuple[str, type[Exception]]],
+        self, prompt: Prompt, keyboard: Keyboard, screen: Screen, may_skip_or_quit: bool
     ) -> None:
-        self._prompt, self._screen, self._exits = prompt, screen, exits
+        self._prompt, self._screen, self._may_skip_or_quit = prompt, screen, may_skip_or_quit
         self._request = prompt.request
-        self.keyboard = keyboard
-        self.unanswered: Unanswered | None = None
-        """Taken over from the dialogue before this one, and handed to the next."""
+        self._keyboard = keyboard
+        # By process, because the read that a parent left unfinished never ends in a forked child.
+        self._keyboard_key = os.getpid(), keyboard.key
         self._changes: dict[str, Any] = {}
-        self._stopped = self._shown = self._heard = self._folded = False
+        self._stopped = self._shown = self._has_typed = self._folded = False
 
     def stop(self) -> None:
         """Close the prompt. Any thread may call this."""
@@ -57,7 +54,7 @@ class Dialogue:
             return self._converse()
         except Refusal as refusal:
             if self._shown and self._close(refusal) and isinstance(refusal, TimedOut):
-                return NoAnswer(shown=not self._heard)
+                return NoAnswer(shown=not self._has_typed)
             raise
         except InputEnded:
             with suppress(OSError, ValueError):
@@ -69,7 +66,7 @@ class Dialogue:
 
     def _close(self, refusal: Refusal) -> bool:
         """Tell the person that the prompt is over. Returns whether the console still works."""
-        self.unanswered = Unanswered(self.keyboard, steady())
+        _unanswered[self._keyboard_key] = self._keyboard, steady()
         if refusal.outcome == "stopped":
             why = "The session was stopped"
         elif refusal.outcome == "timeout":
@@ -79,18 +76,21 @@ class Dialogue:
         with suppress(OSError, ValueError):
             self._screen.write("\n")
             self._say(f"{why}. This prompt is closed.")
-            self.keyboard.drop_typed()
+            self._keyboard.drop_typed()
             return True
         return False
 
     def _drop_late_answer(self) -> None:
-        if earlier := self.unanswered:
-            self.keyboard.take_over(earlier.keyboard)
-            self.unanswered = earlier._replace(keyboard=self.keyboard)
-            with suppress(InputEnded):
-                while self.keyboard.poll() is not None or steady() < earlier.closed + _REACTION:
-                    self._check_open()
-            self.unanswered = None
+        if self._keyboard_key not in _unanswered:
+            return
+        earlier, closed_at = _unanswered[self._keyboard_key]
+        self._keyboard.take_over(earlier)
+        # Noted anew, in case this prompt also closes before the late answer has been dropped.
+        _unanswered[self._keyboard_key] = self._keyboard, closed_at
+        with suppress(InputEnded):
+            while self._keyboard.poll() is not None or steady() < closed_at + _REACTION_SECONDS:
+                self._check_open()
+        del _unanswered[self._keyboard_key]
 
     def _converse(self) -> Decision:
         line = self._show()
@@ -107,9 +107,10 @@ class Dialogue:
             if word in ("n", "no", "s", "stop"):
                 stop = word[0] == "s" and request.session_id is not None
                 return Decision.deny(rest or None, os_user(), stop)
-            for key, (name, error) in self._exits.items():
-                if word in (key, name):
-                    raise error
+            if word in ("k", "skip") and self._may_skip_or_quit:
+                raise Skipped
+            if word in ("q", "quit") and self._may_skip_or_quit:
+                raise InputEnded
             if word in ("v", "view"):
                 line = self._show(full=True)
             elif word in ("e", "edit") and request.editable:
@@ -135,7 +136,7 @@ class Dialogue:
         # A long request takes time to scroll by, and keys pressed meanwhile do not count.
         if lines[:-_LAST_LINES]:
             self._screen.write(_joined(lines[:-_LAST_LINES]))
-        self.keyboard.drop_typed()
+        self._keyboard.drop_typed()
         return self._read(_QUESTION, lines[-_LAST_LINES:])
 
     def _offers_remember(self) -> bool:
@@ -151,7 +152,8 @@ class Dialogue:
         if request.editable:
             keys.append("e: edit")
         keys.append("v: view all (some is folded)" if self._folded else "v: view all")
-        keys += [f"{key}: {name}" for key, (name, _) in self._exits.items()]
+        if self._may_skip_or_quit:
+            keys += ["k: skip", "q: quit"]
         unbroken = "   ".join(key.replace(" ", "_") for key in keys)
         return [row.replace("_", " ") for row in textwrap.wrap(unbroken, columns)]
 
@@ -183,17 +185,17 @@ class Dialogue:
     def _read(self, prompt: str, above: list[str] | None = None) -> str:
         if above:
             self._screen.write(_joined(above))
-        self._screen.write(self.keyboard.offer(prompt))
+        self._screen.write(self._keyboard.offer(prompt))
         self._shown = True
         self._prompt.caller.note_shown()
         line = None
         while line is None:
             self._check_open()
-            line = self.keyboard.poll()
-        self._heard = True
+            line = self._keyboard.poll()
+        self._has_typed = True
         if len(line) > MAX_LINE:
             raise Refusal("error", f"the console's answer is over {MAX_LINE:,} characters long")
-        if not self.keyboard.echoes:
+        if not self._keyboard.echoes:
             self._screen.write("\n")
         return wellformed(line.rstrip("\r\n"))
 

@@ -15,10 +15,10 @@ from ..._core.base.text import MARKER, RETURN, TAB
 from ..._display import Argument, Fact, Layout, Line, Preview, Text, counted, duration, layout
 
 _MIN_COLUMNS, _MAX_COLUMNS = 20, 100
-_LABEL = 10
+_LABEL_COLUMNS = 10
 _USUAL_ROWS = 24
 # Two rows for the frame, and three for the keys and the question.
-_OWN_ROWS = 5
+_FIXED_ROWS = 5
 # The rows that a text gets before it is folded, on even the fullest screen.
 _LEAST_ROOM = 8
 _ROOM_BESIDE_PREVIEW = 3
@@ -28,7 +28,7 @@ _MAX_ARGUMENTS = 30
 _MAX_DENIALS = 3
 _SUMMARY = ("tool", "server", "impact")
 # A longer text is folded without first being laid out whole.
-_SURELY_LONG = 100_000
+_MAX_LAID_OUT = 100_000
 _PLAIN_MARKERS = str.maketrans({"⟨": "<", "⟩": ">", TAB: ">", RETURN: "^M"})
 _NARROW = f"⟨⟩{TAB}{RETURN}"
 _BOLD_RED = "1;31"
@@ -68,7 +68,7 @@ class Frame:
         """The framed request. `full` folds nothing, and nor is a plan ever folded."""
         self._full, shown = full or request.is_plan, layout(request)
         body = self._fitted(shown)
-        if self._rows and len(body) + _OWN_ROWS > self._rows:
+        if self._rows and len(body) + _FIXED_ROWS > self._rows:
             self._full, folds = False, self._folds
             note = f"{len(body)} lines above: scroll up to read them all"
             summary = self._facts(fact for fact in shown.before if fact.kind in _SUMMARY)
@@ -101,7 +101,7 @@ class Frame:
         self._folds = 0
         body, folds = list(self._body(shown, room)), self._folds
         end = self._field("Remember", shown.remember.raw) if shown.remember else []
-        spare = rows - _OWN_ROWS - len(body)
+        spare = rows - _FIXED_ROWS - len(body)
         if shown.preview:
             end[:0] = self._preview(shown.preview, max(spare - len(end), rows // 2, _LEAST_ROOM))
         # Less one, because a value may now fill all of its room, which a folded one does not.
@@ -195,7 +195,7 @@ class Frame:
         """How many of the first lines fit in `room` rows, and those rows."""
         rows: list[str] = []
         for count, line in enumerate(lines):
-            if not self._full and len(line.raw.strip().replace(" ", "")) > _SURELY_LONG:
+            if not self._full and len(line.raw.strip().replace(" ", "")) > _MAX_LAID_OUT:
                 return count, rows
             new = self._numbered(line, digits)
             if not self._full and len(rows) + len(new) > room:
@@ -216,7 +216,9 @@ class Frame:
 
     def _field(self, label: str, text: str, room: int = _LEAST_ROOM) -> list[str]:
         room = max(room, _LEAST_ROOM)
-        return self._block(label.ljust(_LABEL), Text(text), _LABEL - 2, room, words=True)
+        return self._block(
+            label.ljust(_LABEL_COLUMNS), Text(text), _LABEL_COLUMNS - 2, room, words=True
+        )
 
     def _fold_note(self, what: str) -> str:
         self._folds += 1
@@ -240,7 +242,7 @@ class Frame:
                 rows += _wrap(line, first if opens and not rows else rest, rest, words)
             return [(gutter if i or not opens else lead) + row for i, row in enumerate(rows)]
 
-        if self._full or len(text) < _SURELY_LONG:
+        if self._full or len(text) < _MAX_LAID_OUT:
             whole = lay_out(text)
             if self._full or len(whole) <= room:
                 return whole

@@ -1,4 +1,4 @@
-"""The places an answer can come from. None of them blocks for longer than a glance.
+"""The places an answer can come from. None of them blocks for longer than `POLL_SECONDS`.
 
 `input()` would not do: left behind in a thread, it takes the line meant for the next reader, and
 can abort the interpreter at exit.
@@ -9,13 +9,13 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from queue import Empty, SimpleQueue
+from concurrent.futures import Future, wait
 from typing import Any, TextIO
 
 from ..._core.base.errors import Refusal
-from ..._core.waiting import threads
+from ..._core.waiting.waiter import BLOCKING
 
-GLANCE = 0.05
+POLL_SECONDS = 0.05
 MAX_LINE = 65_536
 REMEDY = "run it in a terminal, or set another with configure(confirmer=...)"
 
@@ -55,35 +55,23 @@ class Stream(Keyboard):
 
     def __init__(self, stream: TextIO) -> None:
         self.key, self._stream = id(stream), stream
-        self._reading: SimpleQueue[object] | None = None
+        self._reading: Future[object] | None = None
 
     def take_over(self, earlier: Keyboard) -> None:
         assert isinstance(earlier, Stream)
         self._reading = earlier._reading
 
     def poll(self) -> str | None:
-        if self._reading is None:
-            result: SimpleQueue[object] = SimpleQueue()
-            self._reading = result
-            threads.start(lambda: result.put(self._read()))
-        try:
-            line = self._reading.get(timeout=GLANCE)
-        except Empty:
+        reading = self._reading = self._reading or BLOCKING.start(self._stream.readline)
+        if not wait([reading], POLL_SECONDS).done:
             return None
         self._reading = None
-        if isinstance(line, Exception):
-            raise line
+        line = reading.result()
         if not isinstance(line, str):
             raise Refusal("error", "the console's input must be a text stream")
         if not line:
             raise InputEnded
         return line
-
-    def _read(self) -> object:
-        try:
-            return self._stream.readline()
-        except Exception as error:
-            return error
 
 
 def running_kernel() -> Any:
@@ -120,7 +108,7 @@ class Notebook(Keyboard):
             self._socket.recv_multipart()
 
     def poll(self) -> str | None:
-        if not self._socket.poll(GLANCE * 1000):
+        if not self._socket.poll(POLL_SECONDS * 1000):
             return None
         _, reply = self._session.recv(self._socket)
         # Not every front end says which box it is answering.

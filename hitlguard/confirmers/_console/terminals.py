@@ -11,8 +11,8 @@ from typing import TextIO
 
 from ..._core.base.errors import Refusal
 from .keyboards import (
-    GLANCE,
     MAX_LINE,
+    POLL_SECONDS,
     REMEDY,
     InputEnded,
     Keyboard,
@@ -93,7 +93,7 @@ if sys.platform == "win32":
                 if char == "\r":
                     line, self._typed = "".join(self._typed), []
                     return line.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-            sleep(GLANCE)
+            sleep(POLL_SECONDS)
             return None
 
 else:
@@ -114,7 +114,7 @@ else:
             kind = selectors.SelectSelector if self._descriptor < 1024 else selectors.PollSelector
             with kind() as selector:
                 selector.register(self._descriptor, selectors.EVENT_READ)
-                while selector.select(GLANCE):
+                while selector.select(POLL_SECONDS):
                     byte = os.read(self._descriptor, 1)
                     # On a terminal, "y" and Ctrl-D is not "y" and Enter.
                     if not byte and (self.echoes or not self._typed):

@@ -71,7 +71,7 @@ class Exchange:
             self._id += f"-{os.urandom(4).hex()}"
         self._location: httpx2.URL | None = None
         self._outcome_url: httpx2.URL | None = None
-        self._is_approved = self._is_taken = False
+        self._owes_outcome = False
         self._silent = False
         """Whether the server has taken the request, and has said only "not yet" since."""
         self._stopped = False
@@ -89,16 +89,17 @@ class Exchange:
 
     def follow_call(self, answer: Answer) -> None:
         """If this answer may let the tool run, learn how the call ends, for a server that asks."""
-        self._is_approved = isinstance(answer, Decision) and answer.approved
+        self._owes_outcome = isinstance(answer, Decision) and answer.approved
         is_silence = answer == NoAnswer(shown=True) and self._prompt.has_whole_time
-        if self._outcome_url and (self._is_approved or is_silence):
+        if self._outcome_url and (self._owes_outcome or is_silence):
             self._prompt.attach(self)
 
     async def take(self, caller: Caller) -> None:
-        self._is_taken = True
+        # After silence, the server is told only if the gate goes on to run the tool.
+        self._owes_outcome = True
 
     def finish(self, outcome: str) -> Future[None] | None:
-        if not (self._is_approved or self._is_taken):
+        if not self._owes_outcome:
             return None
         return asyncio.run_coroutine_threadsafe(self._send_outcome(outcome), self._loop)
 
