@@ -19,7 +19,7 @@ from starlette.routing import Route
 
 from .. import Decision, Denied
 from .. import Request as ApprovalRequest
-from ..store import ApprovalQueue, Conflict, Entry, Holder, Role, State, Tokens
+from ..store import ApprovalQueue, Conflict, Entry, Holder, RemoteSessions, Role, State, Tokens
 from ._security import MAX_DECISION_BYTES, declared_size, read_body, root_of
 from ._voting import cast_vote
 
@@ -28,6 +28,7 @@ _Action = Callable[[Request, Holder, bytes], Response]
 
 # Twice the largest view of a call, which leaves room for JSON's escapes.
 _MAX_REQUEST_BYTES = 32 * 2**20
+_MAX_STATES_BYTES, _MAX_KEYS = 4 * 2**20, 100
 _SMALL_BYTES = 2**16
 _MAX_WAIT = 25
 # Seconds that a waiting agent has to poll again: after a reply, and after its connection broke.
@@ -72,16 +73,24 @@ def reply(content: object, status: int = 200, **headers: str) -> Response:
 
 class Api:
     def __init__(self, queue: ApprovalQueue) -> None:
-        self._queue, self._tokens = queue, Tokens(queue)
+        self._queue, self._tokens, self._sessions = queue, Tokens(queue), RemoteSessions(queue)
         self._held: set[asyncio.Task[Any]] = set()
         self._closing = False
+
+        def receiving(method: str, path: str, role: Role, limit: int, act: _Action) -> Route:
+            endpoint = partial(self._with_body, role=role, limit=limit, act=act)
+            return Route(path, endpoint, methods=[method])
+
+        requests, one = "/api/requests", "/api/requests/{id}"
         self.routes = [
-            Route("/api/requests", self._list),
-            Route("/api/requests", self._submit, methods=["POST"]),
-            Route("/api/requests/{id}", self._get),
-            Route("/api/requests/{id}", self._withdraw, methods=["DELETE"]),
-            Route("/api/requests/{id}/decision", self._decide, methods=["POST"]),
-            Route("/api/requests/{id}/outcome", self._finish, methods=["PUT"]),
+            Route(requests, self._list),
+            receiving("POST", requests, "agent", _MAX_REQUEST_BYTES, self._submit),
+            Route(one, self._get),
+            Route(one, self._withdraw, methods=["DELETE"]),
+            receiving("POST", f"{one}/decision", "reviewer", MAX_DECISION_BYTES, self._vote),
+            receiving("PUT", f"{one}/outcome", "agent", _SMALL_BYTES, self._finish),
+            receiving("POST", "/api/sessions/read", "agent", _MAX_STATES_BYTES, self._read_states),
+            receiving("POST", "/api/sessions/swap", "agent", _MAX_STATES_BYTES, self._swap_states),
         ]
 
     def release(self) -> None:
@@ -107,7 +116,7 @@ class Api:
             raise HTTPException(404, "there is no such request")
         return caller, entry
 
-    async def _post(self, request: Request, role: Role, limit: int, act: _Action) -> Response:
+    async def _with_body(self, request: Request, role: Role, limit: int, act: _Action) -> Response:
         # The token is checked before a large body is read, so that a stranger cannot fill memory.
         if (size := declared_size(request)) is None or size > _SMALL_BYTES:
             await run_in_threadpool(self._caller, request, role)
@@ -122,12 +131,9 @@ class Api:
         entries = self._queue.list(**search.model_dump(), owner=owner)
         return reply({"requests": [entry.to_dict() for entry in entries]})
 
-    async def _submit(self, request: Request) -> Response:
-        return await self._post(request, "agent", _MAX_REQUEST_BYTES, self._store)
-
-    def _store(self, request: Request, agent: Holder, body: bytes) -> Response:
+    def _submit(self, request: Request, agent: Holder, body: bytes) -> Response:
         asked = _checked(ApprovalRequest.model_validate_json, body)
-        entry = _checked(lambda it: self._queue.submit(it, owner=agent.name), asked)
+        entry = _checked(self._queue.submit, asked, owner=agent.name)
         try:
             self._caller(request, "agent")
         except HTTPException:  # A revocation that came meanwhile may have missed this request.
@@ -145,12 +151,12 @@ class Api:
         wait = _WAIT.search(",".join(request.headers.getlist("prefer")))
         if entry.attended().state == "pending":
             seconds = min(float(wait[1]), _MAX_WAIT) if wait else 0
-            await self._attend(request, seconds + _NEXT_POLL)
+            await self._note_waiting(request, seconds + _NEXT_POLL)
             if not seconds or not await self._hold(request, entry.id, seconds):
                 return _not_yet(request, entry.id)
         return await run_in_threadpool(self._deliver, request)
 
-    async def _attend(self, request: Request, seconds: float) -> None:
+    async def _note_waiting(self, request: Request, seconds: float) -> None:
         # Other agents may look in only now and then, so their silence means nothing.
         if request.headers.get("hitlguard-waiting") == "true":
             await run_in_threadpool(self._queue.attend, request.path_params["id"], seconds)
@@ -170,7 +176,7 @@ class Api:
         try:
             await asyncio.wait([answered, left], return_when=asyncio.FIRST_COMPLETED)
             if left.done() and not left.cancelled():
-                await self._attend(request, _RECONNECT)
+                await self._note_waiting(request, _RECONNECT)
             # An approval is handed out once, so a poll that was given up must not take it.
             entry = None if left.done() else answered.result()
             return entry is not None and entry.state != "pending"
@@ -207,19 +213,11 @@ class Api:
         status = 410 if entry.state == "expired" else 409
         raise HTTPException(status, f"the request is already {entry.state}")
 
-    async def _finish(self, request: Request) -> Response:
-        return await self._post(request, "agent", _SMALL_BYTES, self._store_outcome)
-
-    def _store_outcome(self, request: Request, agent: Holder, body: bytes) -> Response:
+    def _finish(self, request: Request, agent: Holder, body: bytes) -> Response:
         _, entry = self._find(request, "agent")
-        _checked(
-            partial(self._queue.finish, entry.id),
-            _checked(_Outcome.model_validate_json, body).outcome,
-        )
+        outcome = _checked(_Outcome.model_validate_json, body).outcome
+        _checked(self._queue.finish, entry.id, outcome)
         return Response(status_code=204)
-
-    async def _decide(self, request: Request) -> Response:
-        return await self._post(request, "reviewer", MAX_DECISION_BYTES, self._vote)
 
     def _vote(self, request: Request, reviewer: Holder, body: bytes) -> Response:
         vote = _checked(_Vote.model_validate_json, body)
@@ -227,21 +225,46 @@ class Api:
             raise HTTPException(400, "an approval needs the version that the reviewer saw")
         if vote.arguments and not vote.approved:
             raise HTTPException(400, "only an approval can change arguments")
-        decision = _checked(
-            lambda by: Decision(
-                vote.approved, by, vote.reason, vote.arguments, vote.stop, vote.remember
-            ),
-            reviewer.name,
-        )
-        return reply(
-            cast_vote(self._queue, request.path_params["id"], decision, vote.version).to_dict()
-        )
+        fields = vote.approved, reviewer.name, vote.reason, vote.arguments, vote.stop, vote.remember
+        decision, id = _checked(Decision, *fields), request.path_params["id"]
+        return reply(cast_vote(self._queue, id, decision, vote.version).to_dict())
+
+    def _read_states(self, request: Request, agent: Holder, body: bytes) -> Response:
+        keys = _field(_loaded(body), "keys", list, str)
+        return reply({"states": self._sessions.read(keys, owner=agent.name)})
+
+    def _swap_states(self, request: Request, agent: Holder, body: bytes) -> Response:
+        message = _loaded(body)
+        before, after = (_field(message, name, dict, dict) for name in ("before", "after"))
+        try:
+            is_done, states = self._sessions.swap(before, after, owner=agent.name)
+        except (PermissionError, ValueError) as error:
+            raise HTTPException(400 if isinstance(error, ValueError) else 403, str(error)) from None
+        return reply({"states": states}, 200 if is_done else 409)
 
 
-def _checked(read: Callable[[Any], T], given: object) -> T:
+def _loaded(body: bytes) -> dict[str, Any]:
+    # Not by pydantic, whose parser refuses the lone surrogates that a state may hold.
+    try:
+        return {**json.loads(body)}
+    except (ValueError, TypeError, RecursionError):
+        raise HTTPException(400, "the body must be a JSON object") from None
+
+
+def _field(message: dict[str, Any], name: str, kind: type, item: type) -> Any:
+    # Not by a model, which would check every item of a huge object before it counts them.
+    value: Any = message.get(name)
+    items = value.values() if isinstance(value, dict) else value
+    if type(value) is not kind or len(items) > _MAX_KEYS or {*map(type, items)} - {item}:
+        shape = "a list of texts" if kind is list else "an object of objects"
+        raise HTTPException(400, f"{name} must be {shape}, with at most {_MAX_KEYS}")
+    return value
+
+
+def _checked(use: Callable[..., T], *given: Any, **options: Any) -> T:
     """Turn an objection to the caller's input into a reply that names the cause."""
     try:
-        return read(given)
+        return use(*given, **options)
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         place = ".".join(map(str, first["loc"])) or "the body"

@@ -16,12 +16,10 @@ from starlette.types import Receive, Scope, Send
 
 from ..store import ApprovalQueue, QueueFull, StoreError
 from . import _lists, _review
-from ._api import reply
-from ._display import render, sentence
-from ._page_context import PageContext
-from ._progress import progress_of
+from ._api import Api, reply
+from ._html import render, sentence
+from ._page_context import PageContext, progress_of
 from ._security import SecurityMiddleware, address_of, own_page, page_of, read_form
-from ._sessions import ApiWithSessions
 from ._sign_in import Authenticate, SignIn, identify, identify_elsewhere, sign_in_cookies
 
 log = logging.getLogger("hitlguard.inbox")
@@ -33,7 +31,7 @@ class Inbox:
     def __init__(
         self, queue: ApprovalQueue, authenticate: Authenticate | None, allowed_hosts: Iterable[str]
     ) -> None:
-        sign_in, self._api = SignIn(queue), ApiWithSessions(queue)
+        sign_in, self._api = SignIn(queue), Api(queue)
         has_sign_in = authenticate is None
         who = (
             partial(identify, sign_in.authenticate)

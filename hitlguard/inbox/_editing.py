@@ -10,7 +10,7 @@ from .. import Request
 from .._core.arguments.schema_check import checked_edit
 from .._core.base.text import visible
 from .._display import Preview, Text, parse_value, spell
-from ._display import field_key
+from ._html import field_key
 
 # Both keep a form within what the server will read back.
 _MAX_FIELDS, _MAX_CHARACTERS = 100, 200_000
@@ -73,19 +73,15 @@ def diff(before: object, after: object) -> Preview | tuple[Side, Side]:
     # Only the sides' quotes tell a string from the JSON that reads the same.
     if (old.has_lines or new.has_lines) and old.is_json == new.is_json:
         return Preview.between(old, new)
-    removed, added = [(old.raw, True)], [(new.raw, True)]
+    removed, added = [(old, True)], [(new, True)]
     if len(old) + len(new) <= _MAX_CHARACTERS:
         a, b = _WORDS.findall(old.raw), _WORDS.findall(new.raw)
         if max(len(a), len(b)) <= _MAX_PIECES:
-            steps = SequenceMatcher(None, a, b).get_opcodes()
-            removed = [("".join(a[i:j]), step != "equal") for step, i, j, _, _ in steps if i < j]
-            added = [("".join(b[i:j]), step != "equal") for step, _, _, i, j in steps if i < j]
-    return _side(before, removed), _side(after, added)
-
-
-def _side(value: object, runs: list[tuple[str, bool]]) -> Side:
-    is_json = not isinstance(value, str)
-    return Side(is_json, [(Text(text, is_json), differs) for text, differs in runs])
+            removed, added = [], []
+            for step, a_start, a_end, b_start, b_end in SequenceMatcher(None, a, b).get_opcodes():
+                removed.append((Text("".join(a[a_start:a_end])), step != "equal"))
+                added.append((Text("".join(b[b_start:b_end])), step != "equal"))
+    return Side(old.is_json, removed), Side(new.is_json, added)
 
 
 def _is_plain(text: str) -> bool:

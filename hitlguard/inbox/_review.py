@@ -10,10 +10,9 @@ from starlette.responses import JSONResponse, Response
 from .. import Decision
 from .._display import counted, layout
 from ..store import Entry
-from ._display import digest, redirect
 from ._editing import diff, fields_of, read_edit
+from ._html import digest, redirect
 from ._page_context import PageContext
-from ._progress import note_progress
 from ._security import form_of, own_page
 from ._voting import cast_once, objection, revision
 
@@ -40,40 +39,39 @@ def poll(context: PageContext) -> Response:
 
 def decide(context: PageContext) -> Response:
     form, entry = form_of(context.request), _find(context)
-    action, version = form.get("action"), form.get("version", "")
-    reason = form.get("reason", "").strip() or None
+    action, reason = form.get("action"), form.get("reason", "").strip() or None
     if action == "reload":
         return _page(context, entry)
-    if action not in ("approve", "preview", "deny", "stop"):
-        raise HTTPException(400, "the form names no action")
-    edit: dict[str, Any] = {}
-    # The form's fields are read only if it shows the current version of the request.
-    if action in ("approve", "preview") and _is_current(entry, form):
-        try:
-            edit = read_edit(entry.request, form)
-        except ValueError as error:
-            return _page(context, entry, 422, f"Nothing was decided: {error}.")
-        # Whichever button was pressed, an edit is approved only once its diff has been shown.
-        if action == "preview" or form.get("previewed", "") != _digest(edit):
-            return _page(context, entry, 200, None if edit else "Nothing is changed.", edit)
-    elif action in ("approve", "preview"):
-        # An empty version makes the queue refuse this stale form. Its own version could become
-        # current again before the vote, and approve the call without the form's edit.
-        version = ""
-    remember = "remember" in form
     if action in ("deny", "stop"):
-        decision = Decision.deny(reason, context.reviewer, stop=action == "stop")
-    elif remember and edit:
+        denial = Decision.deny(reason, context.reviewer, stop=action == "stop")
+        return _answer(context, entry, denial, form.get("version", ""))
+    if action not in ("approve", "preview"):
+        raise HTTPException(400, "the form names no action")
+    if not _is_current(entry, form):
+        # An empty version makes the queue refuse this stale form, and say why. Its own version
+        # could become current again before the vote, and approve the call without the form's edit.
+        return _answer(context, entry, Decision.approve(context.reviewer, None, reason), "")
+    try:
+        edit = read_edit(entry.request, form)
+    except ValueError as error:
+        return _page(context, entry, 422, f"Nothing was decided: {error}.")
+    # Whichever button was pressed, an edit is approved only once its diff has been shown.
+    if action == "preview" or form.get("previewed", "") != _digest(edit):
+        return _page(context, entry, 200, None if edit else "Nothing is changed.", edit)
+    if edit and "remember" in form:
         return _page(context, entry, 422, "An edited call cannot be remembered.", edit)
-    else:
-        decision = Decision.approve(context.reviewer, edit or None, reason, remember=remember)
+    approval = Decision.approve(context.reviewer, edit or None, reason, remember="remember" in form)
+    return _answer(context, entry, approval, entry.version)
+
+
+def _answer(context: PageContext, entry: Entry, decision: Decision, version: str) -> Response:
     doubt = "Your answer may have been recorded. The request's page will show whether it was."
-    note_progress(context.request, doubt)
+    context.note_progress(doubt)
     try:
         cast_once(context.queue, entry.id, decision, version)
     except HTTPException as error:
         problem = f"Your answer was not recorded: {error.detail}."
-        note_progress(context.request, problem)
+        context.note_progress(problem)
         return _page(context, _find(context), error.status_code, problem)
     return redirect(context.request, _address(context, entry, answered="1"))
 

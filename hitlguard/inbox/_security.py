@@ -102,7 +102,7 @@ def declared_size(request: Request) -> float | None:
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    too_large = HTTPException(413, f"the body is larger than {limit >> 20} MiB")
+    too_large = HTTPException(413, f"the body is larger than {limit:,} bytes")
     if (declared_size(request) or 0) > limit:
         raise too_large
     body = bytearray()

@@ -16,7 +16,7 @@ from starlette.routing import Route
 
 from .._core.base.clock import Deadline
 from ..store import ApprovalQueue, StoreError, Tokens
-from ._display import redirect, render
+from ._html import redirect, render
 from ._security import address_of, own_page, read_form, root_of
 
 Identity = str | Response | None
@@ -24,7 +24,7 @@ Authenticate = Callable[[Request], Identity | Awaitable[Identity]]
 
 _ATTEMPTS, _ATTEMPT_SECONDS = 10, 300
 _MAX_ADDRESSES = 10_000
-_MAX_UNENDED, _MAX_SECRET = 1000, 100
+_MAX_TO_SIGN_OUT, _MAX_SECRET = 1000, 100
 _SIGNED_OUT = "You were signed out, so nothing was recorded."
 
 log = logging.getLogger("hitlguard.inbox")
@@ -71,7 +71,7 @@ class SignIn:
         self._tokens = Tokens(queue)
         self._attempts = _Attempts()
         # The secrets of those who signed out while the database was down.
-        self._unended: deque[str] = deque(maxlen=_MAX_UNENDED)
+        self._to_sign_out: deque[str] = deque(maxlen=_MAX_TO_SIGN_OUT)
         self.routes = [
             Route("/sign-in", self._show),
             Route("/sign-in", self._sign_in, methods=["POST"]),
@@ -92,10 +92,10 @@ class SignIn:
         return self._tokens.signed_in(request.cookies.get(self._tokens.cookie_name, ""))
 
     def _end_sign_ins(self) -> None:
-        for secret in list(self._unended):
+        for secret in list(self._to_sign_out):
             self._tokens.sign_out(secret)
             with suppress(ValueError):  # Another thread has ended it too.
-                self._unended.remove(secret)
+                self._to_sign_out.remove(secret)
 
     def _show(self, request: Request) -> Response:
         # Chat programs fetch links to preview them, so only the form's POST uses a link up.
@@ -111,15 +111,15 @@ class SignIn:
             response.headers["retry-after"] = str(wait)
             return response
         try:
-            response = await run_in_threadpool(self._admit, request, form)
+            response = await run_in_threadpool(self._start_sign_in, request, form)
         except StoreError:
-            self._attempts.forgive(address)
+            self._attempts.uncount(address)
             raise
         if response.status_code != 403:
-            self._attempts.forgive(address)
+            self._attempts.uncount(address)
         return response
 
-    def _admit(self, request: Request, form: dict[str, str]) -> Response:
+    def _start_sign_in(self, request: Request, form: dict[str, str]) -> Response:
         page, name = form.get("next", ""), self._tokens.cookie_name
         response = redirect(request, own_page(page) or "/")
         if link := form.get("link"):
@@ -137,9 +137,9 @@ class SignIn:
 
     async def _sign_out(self, request: Request) -> Response:
         await read_form(request)
-        return await run_in_threadpool(self._dismiss, request)
+        return await run_in_threadpool(self._clear_cookies, request)
 
-    def _dismiss(self, request: Request) -> Response:
+    def _clear_cookies(self, request: Request) -> Response:
         try:
             names = [self._tokens.cookie_name]
         except StoreError:  # Only the database knows which of them is this inbox's.
@@ -151,7 +151,7 @@ class SignIn:
 
     def _replace_cookie(self, request: Request, response: Response, name: str, secret: str) -> None:
         if earlier := request.cookies.get(name):
-            self._unended.append(earlier[:_MAX_SECRET])
+            self._to_sign_out.append(earlier[:_MAX_SECRET])
             try:
                 self._end_sign_ins()
             except StoreError as error:
@@ -185,7 +185,7 @@ class _Attempts:
     def begin(self, address: str) -> int:
         """Return the seconds to wait, or 0.
 
-        An attempt counts as failed until `forgive`, so that parallel ones cannot pass the limit.
+        An attempt counts as failed until `uncount`, so that parallel ones cannot pass the limit.
         """
         count, end = self._counts.pop(address, (0, None))
         if end is None or end.passed():
@@ -195,6 +195,6 @@ class _Attempts:
             del self._counts[next(iter(self._counts))]
         return max(math.ceil(end.remaining()), 1) if count >= _ATTEMPTS else 0
 
-    def forgive(self, address: str) -> None:
+    def uncount(self, address: str) -> None:
         if known := self._counts.get(address):
             self._counts[address] = known[0] - 1, known[1]

@@ -6,7 +6,7 @@ from starlette.exceptions import HTTPException
 
 from .. import Decision
 from ..store import ApprovalQueue, Entry
-from ._display import digest
+from ._html import digest
 
 # The protocol limits a decision to 1 MiB, which must hold the edit, the reason and the names.
 _MAX_EDIT_BYTES = 2**19

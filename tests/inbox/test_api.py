@@ -257,6 +257,14 @@ def test_a_slow_database_does_not_stall_the_server(site, monkeypatch):
     assert post.result().status_code == 202
 
 
+def test_a_body_that_is_too_large_is_told_its_routes_limit(site):
+    reply = site.api("bot").put(f"/api/requests/{site.ask()}/outcome", content=b" " * 70_000)
+    assert (reply.status_code, reply.json()["error"]) == (
+        413,
+        "the body is larger than 65,536 bytes",
+    )
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", ["terminate", "kill"])
 def test_a_waiting_call_survives_a_restart(queue, url, stack, sync, ending, caplog):

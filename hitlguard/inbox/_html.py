@@ -21,11 +21,11 @@ from .._display import Argument, Line, Text, counted, duration
 from ..store import STATE_LABELS
 from ._security import form_of, root_of
 
-# In characters.
+# A text of more characters is folded, between a head and a tail of these lengths.
 _LONG, _HEAD, _TAIL = 3000, 1500, 500
-_IN_BLOCK = 20_000
-_GLIMPSE = 200
-# Past this, an element for each marker would be more than a browser can lay out.
+_BLOCK_CHARACTERS = 20_000
+_EXCERPT = 200
+# Past this many characters, an element for each marker would be more than a browser can lay out.
 _MAX_HIGHLIGHTED = 100_000
 # A listing's lines count as rows of about this many characters.
 _ROW = 100
@@ -109,13 +109,13 @@ def _numbered(lines: Iterable[Line]) -> Markup:
 
 def _marked(safe: str) -> Markup:
     """Visible text as HTML. A huge one is in blocks, of which a browser lays out those in view."""
-    if len(safe) <= _IN_BLOCK:
+    if len(safe) <= _BLOCK_CHARACTERS:
         return _highlighted(safe)
-    blocks = ((at, safe[at : at + _IN_BLOCK]) for at in range(0, len(safe), _IN_BLOCK))
-    return Markup().join(
-        _BLOCK.format(_highlighted(block) if at < _MAX_HIGHLIGHTED else block)
-        for at, block in blocks
-    )
+    blocks = []
+    for start in range(0, len(safe), _BLOCK_CHARACTERS):
+        block = safe[start : start + _BLOCK_CHARACTERS]
+        blocks.append(_BLOCK.format(_highlighted(block) if start < _MAX_HIGHLIGHTED else block))
+    return Markup().join(blocks)
 
 
 def _highlighted(safe: str) -> Markup:
@@ -123,18 +123,18 @@ def _highlighted(safe: str) -> Markup:
     return Markup(MARKER.sub(r"<mark>\g<0></mark>", str(escape(safe))))
 
 
-def _glimpse(value: object) -> str:
+def _excerpt(value: object) -> str:
     """The start of a text or of some arguments, for one line of a list."""
     if isinstance(value, Mapping):
         text = ""
         for name, item in value.items():
-            start = item[:_GLIMPSE] if isinstance(item, str | list) else item
-            text += f"{', ' if text else ''}{name[:_GLIMPSE]}={to_json(start)}"
-            if len(text) > _GLIMPSE:
+            start = item[:_EXCERPT] if isinstance(item, str | list) else item
+            text += f"{', ' if text else ''}{name[:_EXCERPT]}={to_json(start)}"
+            if len(text) > _EXCERPT:
                 break
     else:
         text = value.raw if isinstance(value, Text) else str(value)
-    return text if len(text) <= _GLIMPSE else f"{text[:_GLIMPSE]}…"
+    return text if len(text) <= _EXCERPT else f"{text[:_EXCERPT]}…"
 
 
 def _typed(text: str) -> Markup:
@@ -158,7 +158,7 @@ _templates = Environment(
 _templates.filters.update(
     duration=duration,
     edited=_edited,
-    glimpse=_glimpse,
+    excerpt=_excerpt,
     listing=_listing,
     stacked=_stacked,
     typed=_typed,
