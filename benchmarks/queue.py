@@ -162,13 +162,10 @@ async def idle_share(url, waiters, seconds):
 
     queue = ApprovalQueue(url)
     tool = guarded(queue, wait)
-    tasks = []
-    # In groups, because a call is refused if the database takes 30 seconds to get to it.
-    while len(tasks) < waiters:
-        tasks += [asyncio.create_task(tool()) for _ in range(min(1000, waiters - len(tasks)))]
-        while await asyncio.to_thread(queue.count, "pending") < len(tasks):
-            assert not any(task.done() for task in tasks)
-            await asyncio.sleep(seconds / 50)
+    tasks = [asyncio.create_task(tool()) for _ in range(waiters)]
+    while await asyncio.to_thread(queue.count, "pending") < waiters:
+        assert not any(task.done() for task in tasks)
+        await asyncio.sleep(seconds / 50)
     await asyncio.sleep(seconds / 5)
     cpu, start = time.process_time(), time.perf_counter()
     await asyncio.sleep(seconds)

@@ -4,12 +4,10 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
-from .._core.base.clock import Deadline
-from .._core.base.errors import Refusal, TimedOut
+from .._core.base.errors import Refusal
 from .._core.base.records import Decision, Request
 from .._core.gate.ballot import Approvers, Terms
 from .._core.gate.call import BoundCall
-from .._core.sessions.tracker import MAX_WAIT_SECONDS
 from .._core.waiting.waiter import Waiter
 from ..ext import Caller, Prompt, ToolCall
 from . import _moves
@@ -38,22 +36,23 @@ def bound_call(caller: Caller) -> BoundCall | None:
     return call if isinstance(call, BoundCall) else None
 
 
-def patience_of(caller: Caller) -> float:
-    return call.settings.patience if (call := bound_call(caller)) else MAX_WAIT_SECONDS
+def patience_of(caller: Caller) -> float | None:
+    """Seconds that a call may wait for the database: a little longer than for an answer."""
+    return caller.timeout + 1 if isinstance(caller, ToolCall) and caller.timeout else None
 
 
-async def result_of(database: Database, waiter: Waiter, work: Future[T], seconds: float) -> T:
+async def result_of(
+    database: Database, waiter: Waiter, work: Future[T], seconds: float | None
+) -> T:
     """Wait for the database. Its failure is a `Refusal` that names the cause."""
     try:
-        return await waiter.result(work, Deadline(seconds))
+        return await database.result(waiter, work, seconds)
     except StoreError as error:
         raise Refusal("error", str(error)) from error
-    except TimedOut:
-        raise Refusal("error", f"{database.name} does not answer") from None
 
 
 async def fetch(
-    database: Database, waiter: Waiter, key: str, job: Job[T], seconds: float = MAX_WAIT_SECONDS
+    database: Database, waiter: Waiter, key: str, job: Job[T], seconds: float | None = None
 ) -> T:
     return await result_of(database, waiter, database.read_soon(key, job), seconds)
 
@@ -74,7 +73,7 @@ class RowClaim:
         # A call may join a request with another id. Its writes must stay in order.
         self._first_id = id
 
-    async def store(self, caller: Caller, job: Job[Entry], seconds: float) -> Entry:
+    async def store(self, caller: Caller, job: Job[Entry], seconds: float | None) -> Entry:
         def remember(tx: Tx) -> Entry:
             # Here, so that a withdrawal queued behind this job finds the row.
             self.entry = None
@@ -168,7 +167,7 @@ class RowClaim:
         note = _WITHDRAWALS.get(outcome, f"the call ended without it ({outcome})")
         return _moves.end(tx, entry, "withdrawn", note)
 
-    async def _wait(self, caller: Caller, work: Future[Entry], seconds: float) -> Entry:
+    async def _wait(self, caller: Caller, work: Future[Entry], seconds: float | None) -> Entry:
         self.entry = await result_of(self.database, caller.waiter, work, seconds)
         return self.entry
 

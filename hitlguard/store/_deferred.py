@@ -15,7 +15,7 @@ from .._core.tools.inputs import seal
 from .._core.waiting.waiter import Waiter
 from ..ext import DurableConfirmer, Prompt, Refusal, StoredRequest, ToolCall
 from . import _consequences, _moves, _recipes, _reports, _room, _tools
-from ._claims import RowClaim, bound_call, fetch
+from ._claims import RowClaim, bound_call, fetch, patience_of
 from ._db.database import Database, Job
 from ._db.driver import Tx, label, pack
 from ._entries import Entry
@@ -73,11 +73,11 @@ class Deferred(DurableConfirmer):
             row: RowClaim = prompt.stored.handle
             entry = await row.keep_open(call, prompt)
         else:
-            settings, draft = bound_of(call).settings, await self._draft(call, prompt)
+            draft = await self._draft(call, prompt)
             job = partial(self.store, draft=draft, call=bound_of(call), seconds=self._ttl)
             row = RowClaim(self.database, prompt.request.id)
             try:
-                entry = await row.store(call, job, settings.patience)
+                entry = await row.store(call, job, patience_of(call))
             except BaseException as error:
                 row.abandon(error)
                 raise
@@ -203,8 +203,7 @@ class Deferred(DurableConfirmer):
         return _Identity(key, recipe)
 
     async def _read(self, call: ToolCall, job: Job[Any]) -> Any:
-        seconds = bound_of(call).settings.patience
-        return await fetch(self.database, call.waiter, call.recorder.id, job, seconds)
+        return await fetch(self.database, call.waiter, call.recorder.id, job, patience_of(call))
 
 
 def draft_of(

@@ -10,7 +10,7 @@ from .._core.gate.ballot import Terms
 from .._core.waiting.waiter import Latch, Waiter
 from ..ext import NoAnswer, Prompt, ToolCall
 from . import _moves, _reports
-from ._claims import RowClaim, UnansweredClaim, bound_call, fetch, patience_of
+from ._claims import RowClaim, UnansweredClaim, bound_call, fetch
 from ._consequences import charges_of, for_recipe
 from ._db import leases
 from ._db.database import Database
@@ -48,7 +48,7 @@ async def ask(database: Database, ttl: float, prompt: Prompt) -> Decision | NoAn
     prompt.attach(row)
     try:
         with database.watcher.watching(request.id) as latch:
-            seconds = min(prompt.deadline.remaining(), patience_of(caller))
+            seconds = None if prompt.deadline.at is None else prompt.deadline.remaining()
             entry = await row.store(caller, job, seconds)
             database.leases.keep(row, _moves.renew_waiting)
             deadline = prompt.deadline if outlasts_call else Deadline(entry.seconds_left)

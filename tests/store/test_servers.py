@@ -1,5 +1,6 @@
 """Databases that are set up unusually, sit behind a pooler, or stop answering."""
 
+import asyncio
 import contextlib
 import os
 import shutil
@@ -7,13 +8,14 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
 
 from hitlguard import Denied, Guard, session
 from hitlguard.store import ApprovalQueue, Journal, StoreError
-from hitlguard.store._db import driver
+from hitlguard.store._db import database, driver
 from tests.store.support import asked, bare, connect, eventually, sql, yes
 from tests.support import in_background
 
@@ -147,3 +149,44 @@ def test_calls_on_a_frozen_server_end_at_their_timeout(postgres_url):
         assert all(isinstance(call.exception(15), Denied) for call in calls)
     assert not ran
     queue.close()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("waits", [True, False], ids=["waiting", "deferred"])
+def test_a_burst_is_stored_whole_however_long_that_takes(postgres_url, monkeypatch, waits):
+    async def pay(amount):
+        pass
+
+    async def burst():
+        calls = [asyncio.create_task(tool(amount)) for amount in range(40)]
+        await asyncio.to_thread(eventually, lambda: queue.count() == len(calls), 15)
+        await asyncio.to_thread(lambda: [queue.decide(each.id, False) for each in queue.pending()])
+        return {denied.outcome for denied in await asyncio.gather(*calls, return_exceptions=True)}
+
+    queue = ApprovalQueue(postgres_url)
+    queue.pending()
+    # One insert at a time, so that the burst takes twice as long as a database may be silent.
+    sql(
+        postgres_url,
+        "CREATE FUNCTION crawl() RETURNS trigger LANGUAGE plpgsql AS "
+        "'BEGIN PERFORM pg_advisory_xact_lock(1), pg_sleep(0.05); RETURN NEW; END';"
+        "CREATE TRIGGER crawl BEFORE INSERT ON hitlguard_requests EXECUTE FUNCTION crawl()",
+    )
+    monkeypatch.setattr(database, "SILENCE_SECONDS", 1)
+    guard = Guard(confirmer=queue if waits else queue.deferred, audit=[lambda event: None])
+    tool = guard.requires_confirmation(pay)
+    assert asyncio.run(burst()) == {"rejected" if waits else "pending"}
+    queue.close()
+
+
+def test_a_call_with_no_timeout_is_refused_by_a_database_that_commits_nothing(
+    local, tools, monkeypatch
+):
+    monkeypatch.setattr(database, "SILENCE_SECONDS", 0.05)
+    tool, may_end = tools.make(confirmer=local, timeout=None), threading.Event()
+    local.pending()
+    local.database.write_soon("", lambda tx: may_end.wait(30))
+    try:
+        assert "does not answer" in tools.refusal(tool, 5).reason
+    finally:
+        may_end.set()

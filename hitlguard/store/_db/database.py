@@ -7,8 +7,10 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 from weakref import WeakSet, WeakValueDictionary
 
-from ..._core.base.clock import Deadline
+from ..._core.base.clock import Deadline, steady
+from ..._core.base.errors import TimedOut
 from ..._core.waiting.threads import DRAIN_SECONDS, ForkSafeLock, ProcessState, WorkerQueue
+from ..._core.waiting.waiter import Waiter
 from .driver import Driver, StoreError, Tx
 from .leases import Leases
 from .sqlite import SQLite
@@ -18,6 +20,8 @@ T = TypeVar("T")
 Job = Callable[[Tx], T]
 Location = str | os.PathLike[str]
 
+SILENCE_SECONDS = 30.0
+"""How long a caller waits for a database that commits nothing."""
 _POSTGRES = ("postgresql://", "postgres://")
 
 
@@ -29,6 +33,7 @@ class Database(ProcessState):
 
     def __init__(self, location: str, driver: Driver) -> None:
         self.location, self.name, self._driver = location, driver.name, driver
+        self._committed_at = -SILENCE_SECONDS
         self._queues: WeakSet[WorkerQueue[Any]] = WeakSet()
         self._writers = [self.queue(self._write_all, driver.batch) for _ in range(driver.writers)]
         self._readers = [self.queue(self._read_all) for _ in range(driver.writers)]
@@ -55,6 +60,7 @@ class Database(ProcessState):
             result = job(tx)
             if tx.changed:
                 tx.stamp()
+        self._committed_at = steady()
         if tx.announced:
             self.watcher.notify(tx.announced)
         return result
@@ -69,6 +75,18 @@ class Database(ProcessState):
     def write_soon(self, key: str, job: Job[T]) -> Future[T]:
         """Jobs with the same key are written in order."""
         return self._writers[hash(key) % len(self._writers)].put(job)
+
+    async def result(self, waiter: Waiter, work: Future[T], timeout: float | None = None) -> T:
+        """Wait for a job. Raises `StoreError` at the timeout, or if the database falls silent."""
+        deadline, seconds = Deadline(timeout), SILENCE_SECONDS
+        while True:
+            try:
+                return await waiter.result(work, deadline.at_most(seconds))
+            except TimedOut:
+                # In a burst, a job waits long behind this process's others, and nothing is wrong.
+                seconds = self._committed_at + SILENCE_SECONDS - steady()
+                if deadline.passed() or seconds <= 0:
+                    raise StoreError(f"{self.name} does not answer") from None
 
     def close(self) -> None:
         self._drain(Deadline(DRAIN_SECONDS))

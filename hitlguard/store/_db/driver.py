@@ -71,14 +71,15 @@ class Tx(ABC):
 
     def stamp(self) -> None:
         """Number the changed requests in the order of commits. Call it last, to avoid deadlock."""
+        # From the clock too, so that no number is used again once the newest rows are pruned. It
+        # is read first, because every other writer waits for as long as the lock is held.
+        now = self.now()
         self.lock("stamps")
-        # From the clock too, so that no number is used again once the newest rows are pruned.
         sql = (
             "UPDATE hitlguard_requests SET stamp = "
             "(SELECT coalesce(max(stamp) + 1, ?) FROM hitlguard_requests WHERE stamp >= ?) "
             "WHERE seq = ?"
         )
-        now = self.now()
         for seq in dict.fromkeys(self.changed):
             self.change(sql, now, now, seq)
 
