@@ -13,11 +13,11 @@ from ..ext import Caller, Prompt, ToolCall
 from . import _moves
 from ._db.database import Database, Job
 from ._db.driver import StoreError, Tx
-from ._db.leases import new_runner
+from ._db.leases import new_runner, this_process
 from ._db.watcher import log
 from ._entries import Entry, find
 from ._moves import TIMED_OUT
-from ._states import STARTED, UNRUN
+from ._states import ALL_TOLD, STARTED, UNRUN
 
 T = TypeVar("T")
 
@@ -65,7 +65,8 @@ class RowClaim:
     is_worker = False
     """Whether the call is run on behalf of an agent, which has yet to hear of it."""
     _runner: str | None = None
-    _is_detached = False
+    _is_detached = _is_finished = False
+    _report: "ReportLease | None" = None
     _storing: Future[Entry] | None = None
 
     def __init__(self, database: Database, id: str, entry: Entry | None = None) -> None:
@@ -124,14 +125,20 @@ class RowClaim:
             raise
         self.database.leases.drop(self)
         if runner:
-            self.database.leases.keep(self, partial(_moves.renew, seq=entry.row.seq, runner=runner))
+            self.database.leases.keep(self, partial(_moves.renew, id=entry.id, runner=runner))
 
     def abandon(self, why: BaseException | str) -> Future[Entry | None] | None:
         """Give the request up now, though the call may go on to another confirmer."""
         if isinstance(why, BaseException):
             failure = "error" if isinstance(why, Exception) else "cancelled"
             why = why.outcome if isinstance(why, Refusal) else failure
-        write, self._is_detached = self.finish(why), True
+        row = (
+            None if self._is_detached or self._is_finished or self.entry is None else self.entry.row
+        )
+        if row and row.runner == this_process() and row.reported is not None:
+            # The listeners hear of this only when the call ends, and it may be killed before.
+            self._report = ReportLease(self.database, row.id, this_process())
+        write, self._is_detached = self._end(why), True
         return write
 
     def detach(self) -> None:
@@ -140,6 +147,10 @@ class RowClaim:
         self.database.leases.drop(self)
 
     def finish(self, outcome: str) -> Future[Any] | None:
+        self._is_finished = True
+        return self._report.end(ALL_TOLD) if self._report else self._end(outcome)
+
+    def _end(self, outcome: str) -> Future[Any] | None:
         if self._is_detached or (self._storing.cancel() if self._storing else self.entry is None):
             return None
         if self._runner is None and self.outlives_call and outcome not in _SPENDS_ANSWER:
@@ -158,7 +169,7 @@ class RowClaim:
         if is_shared and outcome not in _SPENDS_ANSWER:
             return entry
         if not entry.deferred:
-            entry = _moves.told(tx, entry)
+            entry = entry if self._report else _moves.told(tx, entry)
         elif entry.row.state not in UNRUN:
             has_heard = outcome == "used" or entry.state not in STARTED
             return _moves.update(tx, entry, call_key=None) if has_heard else entry
@@ -192,6 +203,18 @@ class UnansweredClaim:
             return _moves.ran_unanswered(tx, _moves.lock(tx, self._entry), outcome)
 
         return _write_end(self._database, self._entry.id, job, self) if self._is_taken else None
+
+
+class ReportLease:
+    """Keeps other processes from reporting on a request for as long as this one lives."""
+
+    def __init__(self, database: Database, id: str, runner: str) -> None:
+        self._database, self._id, self._runner = database, id, runner
+        database.leases.keep(self, partial(_moves.renew, id=id, runner=runner))
+
+    def end(self, reported: int | None) -> Future[Any]:
+        job = partial(_moves.end_report, id=self._id, runner=self._runner, reported=reported)
+        return _write_end(self._database, self._id, job, self)
 
 
 def _write_end(database: Database, id: str, job: Job[Any], claim: object) -> Future[Any]:

@@ -70,15 +70,13 @@ class Entry:
             self.state = "expired"
         elif row.state == "running" and _is_gone(row, now):
             self.state = "interrupted"
-        elif row.state in UNRUN and self.has_lost_its_agent:
+        elif row.state in UNRUN and _is_waited_for(row) and self.is_unattended:
             self.state, self.note = "abandoned", GONE
 
     @property
-    def has_lost_its_agent(self) -> bool:
-        """Whether an agent waited for it, and no longer gives a sign of life."""
-        row = self.row
-        is_leased = row.alive_until is not None and row.runner != this_process()
-        return is_leased and _is_gone(row, self.read_at)
+    def is_unattended(self) -> bool:
+        """Whether no live process holds its lease."""
+        return self.row.runner != this_process() and _is_gone(self.row, self.read_at)
 
     def attended(self) -> "Entry":
         """As its own agent reads it, which knows that it has not abandoned it."""
@@ -245,6 +243,11 @@ class Entry:
     @cached_property
     def _ballot(self) -> Ballot:
         return self.terms.ballot(self.original, self.counted)
+
+
+def _is_waited_for(row: Stored) -> bool:
+    # The lease on a deferred request is only that of a process which reports on it.
+    return row.alive_until is not None and not row.deferred
 
 
 def _is_gone(row: Stored, now: int) -> bool:

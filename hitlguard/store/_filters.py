@@ -20,7 +20,10 @@ Wanted = State | Literal["closed", "approved_or_run"]
 _LITERAL = re.compile(r"[a-z0-9 ./:@-]+")
 # Only a look at each row's process can tell whether it is in one of these.
 _BY_PROCESS = ("running", "interrupted", "abandoned")
-_IS_LIVE = "expires_at > ? AND (alive_until IS NULL OR alive_until > ? OR coalesce(runner, '') = ?)"
+_IS_LIVE = (
+    "expires_at > ? AND "
+    "(alive_until IS NULL OR deferred = 1 OR alive_until > ? OR coalesce(runner, '') = ?)"
+)
 _SEARCHED = ("tool", "server", "impact", "reason", "triggers", "session_id", "user", "arguments")
 
 

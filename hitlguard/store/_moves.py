@@ -129,7 +129,7 @@ def ask(tx: Tx, draft: Draft, seconds: float) -> Entry:
         "request": draft.text,
         "reported": None if stopped else draft.reported,
         "runner": draft.runner,
-        "alive_until": _lease_from(now) if draft.runner else None,
+        "alive_until": lease_from(now) if draft.runner else None,
         "short_form": shorten(json.loads(draft.text)) if len(draft.text) > LARGE else None,
     }
     filters = {
@@ -224,7 +224,7 @@ def claim(tx: Tx, seen: Entry, terms: Terms, runner: str | None, is_worker: bool
         entry,
         state="running" if runner else "delivered",
         runner=runner,
-        alive_until=_lease_from(entry.read_at),
+        alive_until=lease_from(entry.read_at),
         terms=pack(terms._asdict()),
         call_key=key if is_worker else None,
         ran_key=key,
@@ -255,15 +255,24 @@ def renew_waiting(tx: Tx) -> None:
     )
     if seqs := ", ".join(str(seq) for seq, *_ in due):
         sql = f"UPDATE hitlguard_requests SET alive_until = ? WHERE seq IN ({seqs})"
-        tx.change(sql, _lease_from(now))
+        tx.change(sql, lease_from(now))
     for seq, id, until in due:
         if until <= now:
             announce(tx, seq, id)
 
 
-def renew(tx: Tx, seq: int, runner: str) -> None:
-    sql = "UPDATE hitlguard_requests SET alive_until = ? WHERE seq = ? AND runner = ?"
-    tx.change(sql, _lease_from(tx.now()), seq, runner)
+def renew(tx: Tx, id: str, runner: str) -> None:
+    sql = "UPDATE hitlguard_requests SET alive_until = ? WHERE id = ? AND runner = ?"
+    tx.change(sql, lease_from(tx.now()), id, runner)
+
+
+def end_report(tx: Tx, id: str, runner: str, reported: int | None) -> None:
+    """Give a reporter's lease up. With None, all that it was to report is still owed."""
+    tx.change(
+        "UPDATE hitlguard_requests SET reported = coalesce(?, reported), alive_until = 0 "
+        "WHERE id = ? AND runner = ? AND reported >= 0",
+        *(reported, id, runner),
+    )
 
 
 def finish(tx: Tx, entry: Entry, outcome: str) -> Entry:
@@ -296,5 +305,5 @@ def lock(tx: Tx, seen: Entry) -> Entry:
     return entry
 
 
-def _lease_from(now: int) -> int:
+def lease_from(now: int) -> int:
     return now + round(leases.LEASE_SECONDS * 1e6)

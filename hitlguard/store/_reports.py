@@ -2,9 +2,12 @@
 
 The column `reported` decides who tells. It holds the number of votes told so far, and `ALL_TOLD`
 once nothing more is owed. NULL leaves everything to the calls that meet the request.
+
+A reporter takes the request's lease, emits, and only then raises `reported`. So if it is killed,
+the next one repeats its events, and none is lost.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from datetime import datetime
@@ -23,15 +26,14 @@ from .._core.gate.call import GuardedTool
 from .._core.waiting.waiter import Waiter
 from ..ext import ToolCall
 from . import _moves, _tools
-from ._claims import fetch, result_of
+from ._claims import ReportLease, fetch, result_of
 from ._db.database import Database
 from ._db.driver import StoreError, Tx, label, to_moment
-from ._db.leases import has_died
+from ._db.leases import has_died, new_runner
 from ._db.watcher import log
 from ._entries import GONE, Entry, select
 from ._journal import StoredRejection
-from ._states import ALL_TOLD, ENDED_UNRUN
-from ._vote import Vote
+from ._states import ALL_TOLD, ENDED_UNRUN, UNRUN
 
 _PAGE = 100
 
@@ -83,11 +85,28 @@ async def report(
     """Emit whatever no process has emitted yet. Raises a `Refusal` if the database fails."""
     if not _is_owing(seen):
         return
+    patience, runner, reported = tool.settings.patience, new_runner(), None
+    lease = ReportLease(database, seen.id, runner)
+    try:
+        taking = database.write_soon(seen.id, partial(_take, seen=seen, runner=runner))
+        if entry := await result_of(database, waiter, taking, patience):
+            writes = _emit(entry, tool, secrets)
+            for write in writes:
+                with suppress(
+                    Exception
+                ):  # The listeners have logged the event that they failed on.
+                    await waiter.result(write, Deadline(patience))
+            if all(write.done() for write in writes):
+                reported = len(entry.votes) if entry.state in UNRUN else ALL_TOLD
+    finally:
+        ending = lease.end(reported)
+    with suppress(StoreError):  # The write is tried again.
+        await database.result(waiter, ending, patience)
+
+
+def _emit(entry: Entry, tool: GuardedTool, secrets: Collection[str]) -> list[Future[Any]]:
+    """Emit the events that are owed, and return the listeners' unfinished writes."""
     settings = tool.settings
-    taking = database.write_soon(seen.id, partial(_take, seen=seen))
-    entry, votes = await result_of(database, waiter, taking, settings.patience)
-    if entry is None:
-        return
     arguments = entry.recipe.get(
         "audit", {} if "secrets" in entry.recipe else entry.original.arguments
     )
@@ -99,15 +118,13 @@ async def report(
     )
     channel = telemetry.Channel(telemetry.wants_logs(), span, telemetry.Current(span).context)
     writes: list[Future[Any]] = []
-    for event in _events(entry, votes, copy, secrets):
+    for event in _events(entry, copy, secrets):
         writes += settings.listeners.emit(event, channel, False, copy)
         if event.type == "rejected":
             seconds = (event.response_ms or 0) / 1000
             telemetry.response_time.record(seconds, signals[event.tier, event.type])
     span.end()
-    for write in writes:
-        with suppress(Exception):  # The listeners have logged the event that was lost.
-            await waiter.result(write, Deadline(settings.patience))
+    return writes
 
 
 def _owing(tools: Collection[str | None], tx: Tx) -> list[int]:
@@ -121,31 +138,27 @@ def _owing(tools: Collection[str | None], tx: Tx) -> list[int]:
 
 def _is_owing(entry: Entry) -> bool:
     row, has_ended = entry.row, entry.state in ENDED_UNRUN
-    if row.reported is None or row.reported == ALL_TOLD:
+    if row.reported is None or row.reported == ALL_TOLD or not entry.is_unattended:
         return False
     if entry.deferred:
         return has_ended or len(entry.votes) > row.reported
     # A call that waits reports for itself. A lapsed lease alone may be only an outage.
-    return has_died(row.runner or "") or (has_ended and entry.has_lost_its_agent)
+    return has_ended or has_died(row.runner or "")
 
 
-def _take(tx: Tx, seen: Entry) -> tuple[Entry | None, Sequence[Vote]]:
-    """Take on the telling of the new votes, and of the ending if there is one."""
+def _take(tx: Tx, seen: Entry, runner: str) -> Entry | None:
+    """Take the lease on a request, unless another process has it or has reported meanwhile."""
     entry = _moves.lock(tx, seen)
     if not _is_owing(entry):
-        return None, ()
-    votes = entry.votes[entry.row.reported :]
+        return None
     if entry.state == "abandoned":
         entry = _moves.end(tx, entry, "withdrawn", GONE)
-    if entry.state in ENDED_UNRUN:
-        # An expiry is written down, so that a clock that is set back cannot undo what was told.
-        return _moves.update(tx, entry, state=entry.state, reported=ALL_TOLD), votes
-    return _moves.update(tx, entry, reported=len(entry.votes)), votes
+    # An expiry is written down, so that a clock that is set back cannot undo what was reported.
+    until = _moves.lease_from(entry.read_at)
+    return _moves.update(tx, entry, state=entry.state, runner=runner, alive_until=until)
 
 
-def _events(
-    entry: Entry, votes: Sequence[Vote], copy: AuditCopy, secrets: Collection[str]
-) -> Iterator[AuditEvent]:
+def _events(entry: Entry, copy: AuditCopy, secrets: Collection[str]) -> Iterator[AuditEvent]:
     request = entry.original
 
     def event(type: EventType, time: datetime, **details: Any) -> AuditEvent:
@@ -163,7 +176,7 @@ def _events(
             **details,
         )
 
-    for vote in votes:
+    for vote in entry.votes[entry.row.reported :]:
         decision = vote.decision
         yield event(
             "voted" if decision.approved else "rejected",

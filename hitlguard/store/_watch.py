@@ -161,7 +161,8 @@ def _lapsed(tx: Tx, since: int, now: int, known: set[int]) -> tuple[list[Entry],
     found = {entry.id: entry for entry in select(tx, f"WHERE {unrun}", since, now)}
     leased = tx.rows(
         "SELECT seq, runner, alive_until FROM hitlguard_requests WHERE alive_until > ? "
-        "AND (state = 'running' OR state IN ('pending', 'approved') AND expires_at > ?)",
+        "AND (state = 'running' OR state IN ('pending', 'approved') AND expires_at > ? "
+        "AND deferred = 0)",
         since,
         now,
     )

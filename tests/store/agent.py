@@ -82,6 +82,10 @@ def work():
     print(len(done))
 
 
+def report():
+    queue.run_approved()
+
+
 def hold(id, lease):
     _db.leases.LEASE_SECONDS = float(lease)
     queue.execute_if_approved(id)

@@ -1,12 +1,13 @@
 """Whatever becomes of a stored request, the listeners, the journal and the agent learn it once."""
 
+import asyncio
 import datetime as dt
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
 
 from hitlguard import Decision, Guard, Pending, Total, session
-from hitlguard.ext import layout
+from hitlguard.ext import DurableListener, layout
 from hitlguard.store import Tokens
 from tests.store.support import age, asked, bare, defer, sql, yes
 from tests.support import Tools, in_background
@@ -50,6 +51,43 @@ def test_each_vote_and_ending_is_reported_once_by_racing_workers(url, queue, jou
         assert (no.by, no.reason, no.arguments["amount"]) == ("bob", "too much", 0)
     figures = queue.stats().tools["transfer"]
     assert (figures.approved, figures.rejected, bool(journal.verify())) == (1, 1, True)
+
+
+def test_a_report_under_way_is_left_to_its_reporter_until_that_falls_silent(url, queue):
+    def listener(event):
+        heard.append(event.type)
+        if heard == ["requested", "voted"]:
+            in_background(queue.run_approved).result()
+            heard.append("a second worker has passed")
+            lose_agent(url)
+            assert (queue.get(id).state, queue.count("pending")) == ("pending", 1)
+            in_background(queue.run_approved).result()
+
+    heard, tools = [], Tools("sync")
+    tools.guard = Guard(audit=[listener])
+    tool = tools.make(confirmer=queue.deferred, approvals=2)
+    queue.decide(id := defer(tools, tool, 5), yes())
+    queue.run_approved()
+    queue.run_approved()
+    assert heard == ["requested", "voted", "a second worker has passed", "voted"]
+
+
+def test_a_cancelled_report_is_made_again(local):
+    class Stuck(DurableListener):
+        def submit(self, event):
+            asyncio.current_task().cancel()
+            return Future()
+
+    tools = Tools("sync")
+    tool = tools.make(confirmer=local.deferred)
+    local.withdraw(defer(tools, tool, 5))
+    tools.guard.configure(audit=[Stuck()])
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(local.arun_approved())
+    local.close()
+    tools.guard.configure(audit=[tools.events.append])
+    local.run_approved()
+    assert tools.types == ["requested", "withdrawn"]
 
 
 def test_a_rejection_that_a_retry_met_is_not_reported_again(queue, journal, heard):

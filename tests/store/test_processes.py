@@ -105,6 +105,27 @@ def test_eight_workers_run_each_of_a_thousand_approvals_once(queue, journal, age
 
 
 @only_sync
+def test_an_ending_is_reported_again_if_its_reporter_is_killed(queue, journal, agents, tools):
+    tool = tools.make(job, confirmer=queue.deferred)
+    queue.decide(id := defer(tools, tool, 1), yes())
+    queue.withdraw(id)
+    assert agents.start("report", DIE_AT="withdrawn").wait() == -signal.SIGKILL
+    queue.run_approved()
+    queue.run_approved()
+    assert tools.types == ["requested", "voted", "withdrawn"]
+
+
+@only_sync
+def test_a_no_is_reported_if_the_call_that_waited_is_killed_on_hearing_it(queue, agents, tools):
+    agent = agents.start("wait", DIE_AT="rejected")
+    queue.decide(asked(queue), False)
+    assert agent.wait() == -signal.SIGKILL
+    tool = tools.make(job, name="waiting_job", confirmer=queue)
+    assert tool and queue.run_approved() == queue.run_approved() == []
+    assert tools.types == ["rejected"]
+
+
+@only_sync
 @pytest.mark.parametrize(
     ("step", "states", "runs", "recovered"),
     [
