@@ -18,7 +18,7 @@ from . import _consequences, _moves, _recipes, _reports, _room, _tools
 from ._claims import RowClaim, bound_call, fetch, patience_of
 from ._db.database import Database, Job
 from ._db.driver import Tx, label, pack
-from ._entries import Entry
+from ._entries import ALREADY_RAN, Entry
 from ._follow import Follower
 from ._sessions import StoredSessions
 from ._states import ENDED_UNRUN
@@ -29,7 +29,7 @@ _RECOUNT_SECONDS = 1
 
 class _Identity(NamedTuple):
     key: str
-    """Equal for the calls that may share a request."""
+    """Equal for the same call in one session, or outside any."""
     recipe: dict[str, Any]
 
 
@@ -83,7 +83,14 @@ class Deferred(DurableConfirmer):
                 raise
         if entry.state == "pending":
             await self._follow(call, entry)
-        return await self.meet(bound_of(call), entry, call.waiter)
+        stored = await self.meet(bound_of(call), entry, call.waiter)
+        ran = [each for each in entry.original.triggers if each.startswith(ALREADY_RAN)]
+        if ran and entry.state == "pending" and call.session is None:
+            # With no session, this is the agent's only way to learn of that run.
+            return replace(
+                stored, refusal=Refusal("pending", f"{ran[0]}; request {entry.id} is open")
+            )
+        return stored
 
     async def claim(self, call: ToolCall, stored: StoredRequest) -> bool:
         row: RowClaim = stored.handle
@@ -153,7 +160,7 @@ class Deferred(DurableConfirmer):
             tx.lock(draft.call_key)
             if entry := _moves.joinable(tx, draft.call_key):
                 return entry
-        if ran := _moves.last_run(tx, draft.call_key):
+        if ran := _moves.last_run(tx, draft.ran_key or draft.call_key):
             triggers = (ran.describe_run(), *draft.request.triggers)
             request = draft.request.model_copy(update={"triggers": triggers})
             draft = draft._replace(request=request, text=_moves.serialize(request))
@@ -180,7 +187,10 @@ class Deferred(DurableConfirmer):
         pins = {} if bound.tool.function is None else _tools.pin(bound.tool, self.database.location)
         key, recipe = call.handle or await self._identify(call, self._steps(bound))
         charges = await self._charges(call, request.id)
-        return draft_of(call, prompt, scope and key, charges, {**pins, **recipe})
+        # Calls with no session may be different people's, so one must never join another's request.
+        unshared = {} if scope else {"ran_key": key}
+        draft = draft_of(call, prompt, scope and key, charges, {**pins, **recipe, **unshared})
+        return draft._replace(ran_key=key)
 
     def _steps(self, bound: BoundCall) -> dict[str, Any] | None:
         if flaw := bound.view.flaw:
@@ -190,13 +200,12 @@ class Deferred(DurableConfirmer):
     async def _identify(self, call: ToolCall, steps: dict[str, Any] | None) -> _Identity:
         """The key is stored format: it must match the requests of earlier releases."""
         bound, scope = bound_of(call), _scope_of(call)
-        same, key = bound.key(), call.recorder.id
+        same = bound.key()
         recipe: dict[str, Any] = {} if steps is None else {"steps": steps}
-        if scope:
-            key = key_of(scope, same.tool, same.server, (same.values, bound.view.labels(), steps))
+        key = key_of(scope, same.tool, same.server, (same.values, bound.view.labels(), steps))
         if same.secrets:
             self._salt = self._salt or await self._read(call, _salt)
-            # Two calls get the same salt only if they may share a request.
+            # Two calls get the same salt only if they differ in nothing but their secrets.
             recipe["salt"] = salt = key_of(self._salt, key)
             recipe["secrets"] = await seal(same, salt, call.waiter)
             key = key_of(key, recipe["secrets"])

@@ -21,6 +21,7 @@ from ._vote import Vote
 STOPPED = "a reviewer stopped its session"
 GONE = "its agent is no longer waiting"
 ANSWERED_ELSEWHERE = "it was answered in the application"
+ALREADY_RAN = "the same call already ran"
 _RUN_ENDINGS: dict[State, str] = {
     "running": ", and is still running",
     "failed": ", and failed",
@@ -214,7 +215,7 @@ class Entry:
     def describe_run(self) -> str:
         """When the call ran and how that went, for whoever makes or reviews the same call again."""
         when = f" at {self.started_at:%Y-%m-%d %H:%M:%S} UTC" if self.started_at else ""
-        return f"the same call already ran{when}{_RUN_ENDINGS.get(self.state, '')}"
+        return f"{ALREADY_RAN}{when}{_RUN_ENDINGS.get(self.state, '')}"
 
     def to_dict(self) -> dict[str, Any]:
         """The entry as a dict that `json.dumps` accepts."""

@@ -51,6 +51,8 @@ class Draft(NamedTuple):
     """0 if a process with the tool is to report whatever no call does."""
     runner: str | None = None
     """The process that waits for it, and keeps its lease."""
+    ran_key: str | None = None
+    """Finds an earlier run of the same call, even if the two may not share a request."""
 
 
 def is_id(id: object) -> bool:
@@ -227,7 +229,7 @@ def claim(tx: Tx, seen: Entry, terms: Terms, runner: str | None, is_worker: bool
         alive_until=lease_from(entry.read_at),
         terms=pack(terms._asdict()),
         call_key=key if is_worker else None,
-        ran_key=key,
+        ran_key=key or entry.recipe.get("ran_key"),
         started_at=entry.read_at,
         reported=ALL_TOLD,
     )

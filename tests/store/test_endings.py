@@ -140,6 +140,19 @@ def test_an_agent_is_told_that_a_worker_ran_its_call_and_the_next_reviewer_sees_
     assert ran not in queue.get(other).request.triggers
 
 
+def test_a_call_with_no_session_asks_again_and_both_sides_learn_that_it_ran(queue, tools):
+    tool = tools.make(confirmer=queue.deferred)
+    queue.decide(first := defer(tools, tool, 5), yes())
+    queue.run_approved()
+    ran = f"the same call already ran at {queue.get(first).started_at:%Y-%m-%d %H:%M:%S} UTC"
+    again = tools.refusal(tool, 5)
+    assert isinstance(again, Pending) and ran in str(again)
+    assert queue.get(again.request.id).request.triggers[0] == ran
+    assert "already ran" not in str(tools.refusal(tool, 6))
+    with session("chat"):
+        assert ran not in queue.get(defer(tools, tool, 5)).request.triggers
+
+
 def test_an_agent_that_ran_the_call_itself_may_ask_again_at_once(local, tools):
     tool = tools.make(confirmer=local.deferred)
     with session("chat"):
