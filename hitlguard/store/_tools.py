@@ -9,7 +9,6 @@ from typing import Any
 from .._core.base.errors import Refusal
 from .._core.gate.call import GuardedTool
 from .._core.guard import declared_tools, decorated
-from ._db.database import Database
 from ._recipes import cannot_defer
 from ._sessions import StoredSessions
 
@@ -60,22 +59,20 @@ def candidates(
         if (origin is None or origin == _origin(tool))
         and (module is None or _home(tool) in (None, module))
     ]
-    return (
-        [tool for tool in tools if _may_defer_to(tool, location)]
-        or [tool for tool in tools if _asks_through(tool, location)]
-        or tools
-    )
+    here = [tool for tool in tools if asks_through(tool, location)]
+    return [tool for tool in here if _defers(tool)] or here or tools
 
 
-def _asks_through(tool: GuardedTool, location: str) -> bool:
+def asks_through(tool: GuardedTool, location: str) -> bool:
     """Whether the tool's calls wait, pause or are deferred in this database."""
-    store = tool.settings.confirmer.session_store
-    return isinstance(store, StoredSessions) and store.database.location == location
+    confirmer = tool.settings.confirmer
+    stores = (each.session_store for each in (confirmer, confirmer.durable) if each)
+    return any(isinstance(it, StoredSessions) and it.database.location == location for it in stores)
 
 
-def _may_defer_to(tool: GuardedTool, location: str) -> bool:
-    database = getattr(tool.settings.confirmer.durable, "database", None)
-    return isinstance(database, Database) and database.location == location
+def _defers(tool: GuardedTool) -> bool:
+    durable = tool.settings.confirmer.durable
+    return durable is not None and not durable.pauses
 
 
 def _origin(tool: GuardedTool) -> str:
@@ -100,11 +97,8 @@ def _module(tool: GuardedTool) -> str:
 
 def declared_on(location: str) -> dict[tuple[str, str | None], GuardedTool]:
     """By name and server, the tools with no function whose requests go to this database."""
-    return {
-        (tool.name, tool.server): tool
-        for tool in declared_tools()
-        if _may_defer_to(tool, location) or _asks_through(tool, location)
-    }
+    tools = [tool for tool in declared_tools() if asks_through(tool, location)]
+    return {(tool.name, tool.server): tool for tool in tools}
 
 
 def names() -> list[str]:

@@ -52,6 +52,6 @@ def scratch_queue() -> Iterator[ApprovalQueue]:
 
         with (
             patch.object(Database, "__getattribute__", redirected),
-            patch.object(_tools, "_may_defer_to", keeper.has_held),
+            patch.object(_tools, "asks_through", keeper.has_held),
         ):
             yield queue
