@@ -21,12 +21,14 @@ from ._core.base.scopes import DryRun, entered, open_plans, planning
 from ._core.base.text import visible
 from ._core.config.options import stricter
 from ._core.gate import past
-from ._core.gate.authorize import Approval, Gate
+from ._core.gate.authorize import Gate
 from ._core.gate.ballot import may_answer
 from ._core.gate.call import BoundCall, GuardedTool
 from ._core.gate.dry_runs import HeldCall
 from ._core.gate.permit import Permit
+from ._core.gate.question import Approval
 from ._core.running import bodies
+from ._core.running.admission import admit, refuse
 from ._core.tools.previews import Preview
 from ._core.waiting.waiter import BLOCKING, Suspending, Waiter, complete, is_on_a_loop
 from ._display import StepData, step_layout
@@ -122,9 +124,9 @@ class Plan(DryRun):
             self._state = "ready"
         open_plans.remove(self)
         planning.reset(self._token)
-        for call, _, _, reservation in (step._held for step in self._steps):
-            if reservation:
-                await call.settings.sessions.release(reservation, waiter)
+        for step in self._steps:
+            if held := step._held.reservation:
+                await held.release(waiter, held.replaced)
 
     def __str__(self) -> str:
         return "\n".join([f"Plan of {len(self._steps)} step(s)", *map(str, self._steps)])
@@ -190,8 +192,10 @@ class Plan(DryRun):
             for steps in _by_confirmer(self._steps):
                 gate = Gate(_whole_plan(self._steps, steps), waiter)
                 if obstacle := await _obstacle(self._steps, waiter):
-                    await gate.refuse(obstacle)
-                permit = await gate.authorize()
+                    raise await refuse(gate, obstacle, waiter)
+                permit = await admit(gate)
+                if isinstance(permit, Denied):
+                    raise permit
                 if isinstance(permit, Suspension):
                     raise permit.signal or permit
                 permits.append(permit)
@@ -272,6 +276,7 @@ def _whole_plan(steps: list[Step], own: list[Step]) -> BoundCall:
     )
     plan = BoundCall(
         tool,
+        tool.settings,
         {"steps": [step._data() for step in steps]},
         session=next((each.call.session for each in held if each.call.session), None),
         steps=[step._held.call for step in steps],
@@ -311,16 +316,7 @@ def _approved(held: HeldCall, plans: Decision) -> tuple[BoundCall, Approval]:
 
     The call keeps the view that was approved, so the gate also refuses it if that changes later.
     """
-    planned = held.call
-    call = BoundCall(
-        planned.tool,
-        planned.values,
-        planned.given,
-        planned.reason,
-        call_id=planned.call_id,
-        session=planned.session,
-        view=planned.view,
-    )
+    call = replace(held.call, settings=held.call.tool.settings, has_ended=None)
     answer = Decision.approve(plans.by, reason=plans.reason or "part of a plan")
     id, digest = held.request.id, held.request.preview_digest
     refusal = Refusal("changed") if held.proposal.has_changed() else None

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from .._core.base.errors import Refusal
-from .._core.base.records import Decision, Request
-from .._core.gate.ballot import Approvers, Terms
+from .._core.base.records import Approvers, Decision, Request
+from .._core.gate.ballot import Terms
 from .._core.gate.call import BoundCall
 from .._core.waiting.waiter import Waiter
 from ..ext import Caller, Prompt, ToolCall

@@ -13,8 +13,8 @@ from .._core.base.errors import Denied, Refusal
 from .._core.base.records import Request
 from .._core.base.scopes import Session, entered
 from .._core.gate import past
-from .._core.gate.authorize import Approval
 from .._core.gate.call import BoundCall
+from .._core.gate.question import Approval
 from .._core.running import bodies
 from .._core.tools.inputs import seal
 from .._core.waiting.waiter import BLOCKING, Waiter, is_on_a_loop
@@ -185,6 +185,7 @@ async def _rebuild(database: Database, entry: Entry, again: Values, waiter: Wait
         raise Refusal("error", "in async code, use aexecute_if_approved or arun_approved")
     call = BoundCall(
         tool,
+        tool.settings,
         _recipes.rebuild(tool, request, recipe["steps"], again),
         reason=request.reason,
         call_id=request.call_id,

@@ -1,6 +1,5 @@
 """`unless` exempts the calls that it lists, and no other."""
 
-import copy
 import enum
 import os
 import subprocess
@@ -11,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hitlguard import Call, Decision, Denied, Guard, Policy, Rule, session
+from hitlguard import Decision, Denied, Guard, Policy, Rule, session
 from hitlguard._cli import main
 
 PROMOTED = [{"tool": "act", "by": "ops", "until": "2999-01-01"}]
@@ -319,12 +318,9 @@ def test_a_promotion_may_name_a_server():
     assert [attempt(policy, {}, server=server)[0] for server in ("staging", "prod")] == [2, 3]
 
 
-def test_a_rule_sees_the_server_and_a_call_still_has_three_items():
+def test_a_rule_sees_the_server():
     policy = Policy(rules=[Rule(lambda call: call.server == "prod")], default_tier=1)
     assert [attempt(policy, {}, server=server)[0] for server in ("prod", "dev", None)] == [3, 1, 1]
-    call = Call("act", {}, None, server="prod")
-    assert [*call] == ["act", {}, None] and Call(*call).server is None
-    assert copy.deepcopy(call).server == call._replace(tool="other").server == "prod"
 
 
 @pytest.mark.parametrize(

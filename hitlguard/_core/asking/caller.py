@@ -11,7 +11,9 @@ from ..base.records import Decision
 from ..base.scopes import Session
 from ..sessions.tracker import SessionTracker
 from ..tools.inputs import CallInput
+from ..waiting.threads import failed
 from ..waiting.waiter import BLOCKING, Suspending, Waiter, complete
+from .answers import StoredRequest
 
 T = TypeVar("T")
 
@@ -83,7 +85,7 @@ class ToolCall(Caller):
 
     __slots__ = (
         *("_hold_no", "_rejections_heard", "_sessions"),
-        *("call", "handle", "no", "recorder", "state", "timeout"),
+        *("call", "handle", "no", "recorder", "state", "stored", "timeout"),
     )
 
     def __init__(
@@ -102,6 +104,8 @@ class ToolCall(Caller):
         self.recorder = recorder
         self.state = state
         """What the session store holds for the call's session."""
+        self.stored: StoredRequest | None = None
+        """The earlier request that the call continues."""
         self.handle: Any = None
         """For a durable confirmer's own use, between its methods."""
         self.timeout = timeout
@@ -162,3 +166,13 @@ class ToolCall(Caller):
     def is_stopped(self) -> bool:
         session = self.session
         return bool(session and self._sessions.was_stopped_since(session, self._rejections_heard))
+
+    def finish_claims(self, outcome: str) -> None:
+        """Tell each claim how the call ended. Never raises."""
+        for claim in self.claims:
+            try:
+                write = claim.finish(outcome)
+            except Exception as error:  # It must not hide the tool's result, or skip a claim.
+                write = failed(error)
+            if write:
+                self.recorder.pending_writes += (write,)

@@ -64,7 +64,7 @@ class Confirmer(ABC):
             delegated.append(ending)
         answer: Answer | Refusal = NoAnswer()
         try:
-            answer = complete(prompt.put_to(self.ask, directly=self.never_blocks))
+            answer = complete(prompt.put_to(self))
         except Refusal as refusal:
             answer = refusal
             raise refusal.denial(request) from refusal

@@ -9,8 +9,8 @@ from typing import Any
 
 from ..base.clock import Deadline
 from ..base.errors import Refusal, TimedOut
-from ..base.records import Decision, NoAnswer, Request
-from ..gate.ballot import Approvers, Ballot, Receipt, Revise, require_vote, to_decision
+from ..base.records import Approvers, Decision, NoAnswer, Request
+from ..gate.ballot import Ballot, Receipt, Revise, require_vote, to_decision
 from ..waiting.waiter import Latch
 from .answers import Answer, StoredRequest
 from .caller import Caller, Claim
@@ -162,11 +162,12 @@ class Prompt:
         stage.has_whole_time = self.has_whole_time and deadline is self.deadline
         stage.earlier_edits = {**self.earlier_edits, **edits}
         ballot = Ballot(revise({}), self.approvers, stage.needed, revise)
-        answer = await stage.put_to(confirmer.ask, directly=confirmer.never_blocks)
+        answer = await stage.put_to(confirmer)
         return ballot.settle(answer, deadline) if isinstance(answer, Decision) else answer
 
-    async def put_to(self, ask: Callable[["Prompt"], Any], *, directly: bool) -> Answer:
-        """Call a confirmer's `ask`, and wait for votes if it returns None. Nothing is verified."""
+    async def put_to(self, confirmer: Any) -> Answer:
+        """Ask a `Confirmer`, and wait for votes if it returns None. Nothing is verified."""
+        ask, directly = confirmer.ask, confirmer.never_blocks
         try:
             answer = await self.caller.waiter.invoke(ask, (self,), self.deadline, directly=directly)
             while answer is None and self.decision is None:

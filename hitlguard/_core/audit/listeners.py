@@ -14,7 +14,7 @@ from typing import Any, TextIO
 from ..arguments.audit_copy import AuditCopy
 from ..base.clock import Deadline, now
 from ..base.records import AuditEvent
-from ..waiting.threads import WorkerQueue
+from ..waiting.threads import WorkerQueue, failed
 from .line import line, line_under_prompt, short_line
 from .notify_queue import Notifier, NotifyQueue
 from .telemetry import Channel, wants_logs
@@ -92,7 +92,7 @@ class Listeners:
             try:
                 _call(listener, event)
             except Exception as error:
-                writes += (_failure(error),)
+                writes += (failed(error),)
         whole = event
         if self._durable and copy and event.tier > 1:
             earlier = before.whole if before else None
@@ -101,12 +101,12 @@ class Listeners:
             try:
                 writes += (durable.submit(whole),)
             except Exception as error:
-                writes += (_failure(error),)
+                writes += (failed(error),)
         if channel and channel.is_heard:
             try:
                 channel.emit(event)
             except Exception as error:
-                writes += (_failure(error),)
+                writes += (failed(error),)
         for write in writes:
             write.add_done_callback(partial(_log_if_lost, event))
         if notice and self._notices:
@@ -160,12 +160,6 @@ def _call(listener: Callable[[AuditEvent], object], event: AuditEvent) -> None:
     if type(result := listener(event)) is CoroutineType:
         result.close()
         raise TypeError("an audit listener is never awaited, so it recorded nothing")
-
-
-def _failure(error: Exception) -> Future[Any]:
-    future: Future[Any] = Future()
-    future.set_exception(error)
-    return future
 
 
 def _log_if_lost(event: AuditEvent, write: Future[Any]) -> None:

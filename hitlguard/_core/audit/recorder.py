@@ -12,7 +12,7 @@ from opentelemetry.trace import INVALID_SPAN, Span
 
 from ..arguments.audit_copy import AuditCopy, sentence
 from ..base.clock import Deadline, now
-from ..base.errors import Refusal
+from ..base.errors import Outcome, Refusal
 from ..base.records import AuditEvent, Decision, EventType, Request
 from ..base.text import wellformed
 from ..tools.inputs import CallInput
@@ -27,6 +27,7 @@ _NO_SPAN = nullcontext()
 
 class Recorder:
     tier = 3
+    triggers: tuple[str, ...] = ()
     promoted_by: str | None = None
     request: Request | None = None
     is_shown = False
@@ -73,10 +74,13 @@ class Recorder:
     def alert(self, outcome: str, reason: str) -> None:
         self._emit("alert", outcome, notice=True, reason=wellformed(reason))
 
-    def allowed(self, triggers: tuple[str, ...], *, is_last_record: bool) -> None:
+    def assessed(self, tier: int, triggers: tuple[str, ...], promoted_by: str | None) -> None:
+        self.tier, self.triggers, self.promoted_by = tier, triggers, promoted_by
+
+    def allowed(self, *, is_last_record: bool) -> None:
         """The call is about to run with nobody asked."""
         if self.tier == 2:
-            self._emit("allowed", notice=is_last_record, triggers=triggers)
+            self._emit("allowed", notice=is_last_record, triggers=self.triggers)
         elif (
             self._listeners.any
             or (self._channel and self._channel.is_heard)
@@ -84,7 +88,7 @@ class Recorder:
         ):
             self.copy_arguments()  # Now, because the body may change them.
 
-    def requested(self, triggers: tuple[str, ...], type: EventType = "requested") -> None:
+    def requested(self, type: EventType = "requested") -> None:
         request = self.request
         assert request is not None
         self._emit(
@@ -92,7 +96,7 @@ class Recorder:
             notice=self._listeners.announces_requests and type == "requested",
             time=request.created_at,
             reason=request.reason,
-            triggers=triggers,
+            triggers=self.triggers,
             preview_digest=request.preview_digest,
             # A format impact may quote an argument that holds a copy of a secret.
             impact=request.impact and self.call.view.scrub(request.impact),
@@ -116,19 +120,22 @@ class Recorder:
             reason = call.redact(decision.reason)
             self._answered("approved", "approved", reason, decision.names, before)
 
-    def remembered(self, by: Sequence[str], request_id: str, triggers: tuple[str, ...]) -> None:
+    def remembered(self, by: Sequence[str], request_id: str) -> None:
         """An earlier "allow for this session" covers the call."""
         reason = f"allowed for this session in request {request_id}"
         self._emit(
-            "remembered", "approved", by=", ".join(by) or None, reason=reason, triggers=triggers
+            "remembered",
+            "approved",
+            by=", ".join(by) or None,
+            reason=reason,
+            triggers=self.triggers,
         )
 
-    def refused(self, refusal: Refusal, by: Sequence[str]) -> None:
-        outcome = refusal.outcome
+    def refused(self, outcome: Outcome, reason: str | None, by: Sequence[str]) -> None:
         if outcome == "rejected" or outcome == "timeout":
-            self._answered(outcome, outcome, refusal.reason, by)
+            self._answered(outcome, outcome, reason, by)
         elif outcome != "pending":
-            self._emit("refused", outcome, reason=refusal.reason, votes=self._notes)
+            self._emit("refused", outcome, reason=reason, votes=self._notes)
 
     def cancelled(self) -> None:
         self._emit("cancelled", "cancelled")
@@ -178,18 +185,23 @@ class Recorder:
     def count_waiting(self, change: int) -> None:
         telemetry.pending.add(change, self._signals.identity)
 
-    async def flush(self, waiter: Waiter, deadline: Deadline) -> Refusal | None:
-        """Wait for the unfinished writes. If one fails, return the refusal that this calls for."""
+    async def flush(self, waiter: Waiter, seconds: float) -> Exception | None:
+        """Wait for the unfinished writes, and return the error of any that fails or is late."""
         writes, self.pending_writes = self.pending_writes, ()
-        refusal = None
+        if not writes:
+            return None
+        deadline, failure = Deadline(seconds), None
         for write in writes:
             try:
                 await waiter.result(write, deadline)
             except Exception as error:
-                kind = type(error).__qualname__
-                refusal = Refusal("error", f"the audit record could not be written ({kind})")
-                refusal.__cause__ = error
-        return refusal
+                failure = error
+        return failure
+
+    async def flush_or_refuse(self, waiter: Waiter, seconds: float) -> None:
+        if self.pending_writes and (error := await self.flush(waiter, seconds)) is not None:
+            kind = type(error).__qualname__
+            raise Refusal("error", f"the audit record could not be written ({kind})") from error
 
     def _answered(
         self,

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextvars import Token
 from importlib import import_module
 from importlib.util import find_spec
-from itertools import compress
 from typing import Any, get_args
 
 from opentelemetry import metrics, trace
@@ -44,7 +43,11 @@ _ATTRIBUTES = {
     "call_id": "gen_ai.tool.call.id",
     "error": "error.type",
 }
-_KEYS = ["type", "time", *(_ATTRIBUTES.get(f, f"hitlguard.{f}") for f in AuditEvent._fields[2:])]
+_KEYS = {
+    field: _ATTRIBUTES.get(field, f"hitlguard.{field}")
+    for field in AuditEvent._fields
+    if field not in ("type", "time")
+}
 _WARNINGS = ("auto_approved", "timeout", "expired", "refused", "failed", "alert")
 _KINDS = {
     type: (f"hitlguard.{type}", logs.SeverityNumber[level], level)
@@ -128,8 +131,7 @@ class Channel:
             self._arguments, self._json = event.arguments, to_json(event.arguments)
         name, severity, severity_text = _KINDS[event.type]
         # Empty fields are left out, but for those that mean something when empty.
-        attributes: dict[str, Any] = dict(compress(zip(_KEYS, event, strict=False), event))
-        del attributes["type"], attributes["time"]
+        attributes = {key: value for name, key in _KEYS.items() if (value := getattr(event, name))}
         attributes["hitlguard.arguments"] = self._json
         if event.response_ms is not None:
             attributes["hitlguard.response_ms"] = event.response_ms

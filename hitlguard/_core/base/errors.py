@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from .records import Request
+from .records import Decision, Request
 
 Outcome = Literal[
     "rejected",
@@ -88,6 +88,19 @@ class TimedOut(Refusal):
         super().__init__("timeout")
 
 
+class Declined(Refusal):
+    """A person said no."""
+
+    def __init__(self, decision: Decision) -> None:
+        super().__init__("rejected", decision.reason)
+        self.decision = decision
+
+
+class Outdated(Refusal):
+    def __init__(self) -> None:
+        super().__init__("changed", "what it would do is no longer what its preview showed")
+
+
 class Suspension(Exception):
     """Ends a call unrun, in the way that its framework understands as "not yet".
 
@@ -97,6 +110,13 @@ class Suspension(Exception):
     def __init__(self, *, signal: BaseException | None = None, result: Any = None) -> None:
         super().__init__("the call is suspended")
         self.signal, self.result = signal, result
+
+
+class Suspended(Exception):
+    """The gate's own way to end a call so. A `Suspension` that others raise to it is a failure."""
+
+    def __init__(self, outcome: Literal["pending", "planned"], suspension: Suspension) -> None:
+        self.outcome, self.suspension = outcome, suspension
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -34,38 +34,16 @@ EventType = Literal[
 ]
 
 
-class _CallItems(NamedTuple):
-    tool: str
-    arguments: Mapping[str, Any]
-    session: Session | None
-
-
 NOT_REDONE = "unknown: it was not worked out again after the edit"
 
 
-class Call(_CallItems):
-    """A call as rules see it. `arguments` holds the caller's own objects, defaults included.
+class Call(NamedTuple):
+    """A call as rules see it. `arguments` holds the caller's own objects, defaults included."""
 
-    It unpacks as `tool, arguments, session`. `server` is an attribute only.
-    """
-
+    tool: str
+    arguments: Mapping[str, Any]
+    session: Session | None
     server: str | None = None
-
-    def __new__(
-        cls,
-        tool: str,
-        arguments: Mapping[str, Any],
-        session: Session | None,
-        server: str | None = None,
-    ) -> Call:
-        call = super().__new__(cls, tool, arguments, session)
-        call.server = server
-        return call
-
-    def _replace(self, /, **changes: Any) -> Call:
-        return Call(**{**self._asdict(), "server": self.server, **changes})
-
-    __replace__ = _replace
 
 
 class Rejection(BaseModel):
@@ -118,6 +96,10 @@ class Request(BaseModel):
     preview_digest: str | None = None
     remember: str | None = None
     """If the approver may answer with `remember=True`, what that would cover."""
+
+
+Approvers = frozenset[str] | Callable[[Request, str], bool] | None
+"""Whose answer counts: these names, those that a function accepts, or anyone's."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,9 +11,9 @@ from ..arguments.signature import check_takes, is_async
 from ..asking.confirmer import AnyConfirmer, Confirmer, identity_of, to_confirmer
 from ..base.clock import to_seconds
 from ..base.errors import Denied
-from ..base.records import AuditEvent, Call, Request
+from ..base.records import Approvers, AuditEvent, Call, Request
 from ..base.scopes import Session
-from ..gate.ballot import Approvers, may_answer
+from ..gate.ballot import may_answer
 from ..gate.rules import Rule
 from ..sessions.limits import Limits
 from ..sessions.store import SessionStore

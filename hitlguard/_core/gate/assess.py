@@ -1,59 +1,56 @@
 """A call's tier, from its settings, its rules' findings and its session's past. No I/O."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from ..base.text import wellformed
-from ..sessions.tracker import NO_HISTORY, History
-from .call import Settings
+from ..sessions.history import History
+from .call import BoundCall, Settings
 from .rules import Finding
 
 
-class Assessment(NamedTuple):
+@dataclass(slots=True)
+class Assessment:
     tier: int
-    triggers: tuple[str, ...] = ()
-    promoted_by: str | None = None
-    may_auto_approve: bool = False
+    triggers: tuple[str, ...]
+    promoted_by: str | None
+    may_auto_approve: bool
     """Whether `on_timeout="approve"` may run the call if a person sees it and says nothing."""
-    may_be_granted: bool = False
+    may_be_granted: bool
     """Whether "allow for this session" may cover it."""
-    asks_only_after_rejection: bool = False
-
-    def asking(self, why: str) -> "Assessment":
-        """The same call, if silence may not run it."""
-        return self._replace(tier=3, triggers=(*self.triggers, why), may_auto_approve=False)
+    asks_only_after_rejection: bool
 
 
-_EXEMPT = Assessment(1, may_be_granted=True)
-
-
-def assess(settings: Settings, findings: Sequence[Finding], history: History) -> Assessment:
-    if not findings and history is NO_HISTORY and settings.floor == 1 and not settings.promotion:
-        return _EXEMPT
+def assess(
+    call: BoundCall, findings: Sequence[Finding], history: History, *, was_asked: bool
+) -> Assessment:
+    """`was_asked` says that a confirmer holds a request for this call, or in its place."""
+    settings = call.settings
     promotion = settings.promotion
     promoted_by = promotion.by if promotion and promotion.is_active() else None
     ceiling = 2 if promoted_by else 3
     tier = min(settings.floor, ceiling)
-    triggers = [settings.why] if tier == 3 else []
-    needs_person, may_be_granted = False, True
+    triggers: tuple[str, ...] = (settings.why,) if tier == 3 else ()
+    may_auto_approve = settings.on_timeout == "approve" and not history.has_rejection
+    may_be_granted = True
     for finding in findings:
         tier = 3 if finding.needs_person else max(tier, min(finding.tier or settings.tier, ceiling))
-        triggers.append(wellformed(finding.why))
-        needs_person |= finding.needs_person
+        triggers += (wellformed(finding.why),)
+        may_auto_approve &= not finding.needs_person
         may_be_granted &= not (finding.needs_person or finding.is_total)
-    may_auto_approve = settings.on_timeout == "approve" and not (
-        needs_person or history.has_rejection
+    why = doubt_from(history, settings)
+    only_after_rejection = why is not None and tier < 3
+    if why is None and tier < 3:
+        if was_asked:
+            why = "it was put to a person earlier"
+        # A tool that has its rule back still may not run the very call that was rejected.
+        elif history.rejected_alike(call):
+            why = "a call like it was rejected"
+    if why:
+        tier, triggers, may_auto_approve = 3, (*triggers, why), False
+    return Assessment(
+        tier, triggers, promoted_by, may_auto_approve, may_be_granted, only_after_rejection
     )
-    doubt = doubt_from(history, settings)
-    result = Assessment(
-        tier,
-        tuple(triggers),
-        promoted_by,
-        may_auto_approve,
-        may_be_granted,
-        bool(doubt) and tier < 3,
-    )
-    return result.asking(doubt) if doubt else result
 
 
 def doubt_from(history: History, settings: Settings) -> str | None:

@@ -18,10 +18,9 @@ from typing import Any, Literal, NamedTuple, Self
 from ..arguments.views import to_json
 from ..base.clock import Deadline
 from ..base.errors import Refusal
-from ..base.records import NOT_REDONE, Decision, NoAnswer, Request
+from ..base.records import NOT_REDONE, Approvers, Decision, NoAnswer, Request
 from ..base.text import fold
 
-Approvers = frozenset[str] | Callable[[Request, str], bool] | None
 Revise = Callable[[Mapping[str, Any]], Request]
 """Gives the request as it reads with these edits, or raises a `Refusal` for a bad edit."""
 Obstacle = Literal["unknown", "closed", "stale", "not_counted", "invalid_edit"]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ..base.errors import Refusal
 from ..base.records import Request
 from ..base.scopes import DryRun, entered, open_plans, planning
-from ..sessions.tracker import Reservation
+from ..sessions.reservation import Reservation
 from ..tools.proposal import Proposal
 from .call import BoundCall
 

@@ -1,14 +1,13 @@
 """ "Allow for this session": what an approver may grant, and which later calls that covers."""
 
-from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..arguments.identity import key_of
 from ..base.clock import now
-from ..base.errors import Refusal
 from ..base.records import Decision, Request
-from ..sessions.state import GRANT_SECONDS, Grant
-from ..sessions.tracker import History
+from ..sessions.history import History
+from ..sessions.state import Grant, new_grant
 from ..tools.proposal import Proposal
 from ..tools.targets import target_of
 from ..waiting.waiter import Waiter
@@ -28,7 +27,7 @@ class Offer(NamedTuple):
 
 def offer_for(call: BoundCall, assessment: Assessment, proposal: Proposal) -> Offer | None:
     names, tool = call.settings.remember, call.tool.name
-    if call.session is None or call.view.flaw:
+    if call.session is None or call.steps:
         return None
     if assessment.asks_only_after_rejection:
         text = f"Stops asking about {tool} in this session because of the earlier rejection"
@@ -42,7 +41,7 @@ def offer_for(call: BoundCall, assessment: Assessment, proposal: Proposal) -> Of
         return None
     covered, extent = call, "with exactly these arguments"
     if names is not True:
-        covered = BoundCall(call.tool, {n: call.values[n] for n in names}, session=call.session)
+        covered = replace(call, values={name: call.values[name] for name in names}, first_view=None)
         extent = f"for this {' and '.join(sorted(names))}, whatever its other arguments"
     key = key_of(covered.digest(), target, proposal.quoted)
     return Offer(f"Runs {tool} unasked in this session for an hour, {extent}.", covered, key)
@@ -66,15 +65,7 @@ async def give(
     offer: Offer, request: Request, yes: Decision, call: BoundCall, waiter: Waiter
 ) -> None:
     assert call.session is not None
-    # As of the request, so that it does not outrank a rejection that the approver never saw.
-    grant = Grant(
-        request=request.id,
-        by=list(yes.names),
-        scopes=list(call.settings.scopes),
-        at=request.created_at.timestamp(),
-        until=now().timestamp() + GRANT_SECONDS,
-    )
-    covered = offer.covered
+    settings, covered = call.settings, offer.covered
     key = (offer.key, await covered.identify(waiter)) if covered else offer.key
-    with suppress(Refusal):  # This call is approved all the same, and later ones ask.
-        await call.settings.sessions.grant(call.session, key, grant, waiter, call.settings.patience)
+    grant = new_grant(request, yes, settings.scopes, now().timestamp())
+    await settings.sessions.grant(call.session, key, grant, waiter, settings.patience)

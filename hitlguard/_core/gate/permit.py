@@ -1,12 +1,10 @@
 """What the gate returns, and the only thing that runs a body."""
 
-from collections.abc import Sequence
-from concurrent.futures import Future
 from typing import Any
 
 from ..arguments.contexts import is_pause
 from ..arguments.signature import Arguments
-from ..asking.caller import Claim
+from ..asking.caller import ToolCall
 from ..audit.recorder import Recorder
 from ..base.errors import Denied
 from ..base.records import Decision, EventType
@@ -16,25 +14,23 @@ from .call import BoundCall
 class Permit:
     """Lets one call run, once. Whoever holds it must `finish` it."""
 
-    __slots__ = ("_claims", "_is_finished", "_is_used", "call", "decision", "recorder")
+    _is_used = _is_finished = False
 
     def __init__(
         self,
         call: BoundCall,
         recorder: Recorder,
-        claims: Sequence[Claim] = (),
+        caller: ToolCall | None = None,
         decision: Decision | None = None,
     ) -> None:
-        self.call, self.recorder, self.decision = call, recorder, decision
-        self._claims = claims
-        self._is_used = self._is_finished = False
+        self.call, self.recorder, self._caller, self.decision = call, recorder, caller, decision
 
     def use(self) -> Arguments:
         """The arguments for the body."""
         if self._is_used or self._is_finished:
             raise Denied("used", None, self.recorder.request)
         self._is_used = True
-        return self.call.arguments
+        return self.call.arguments()
 
     def finish(self, result: Any = None, error: BaseException | None = None) -> None:
         """Record how the body ended. The recorder may have writes to wait for afterwards."""
@@ -50,17 +46,6 @@ class Permit:
         if not self._is_finished:
             self._is_finished = True
             self.recorder.finished(outcome, result, error)
-            finish_claims(self._claims, outcome, self.recorder)
+            if self._caller:
+                self._caller.finish_claims(outcome)
             self.recorder.close(outcome, error)
-
-
-def finish_claims(claims: Sequence[Claim], outcome: str, recorder: Recorder) -> None:
-    """Tell each claim how its call ended. Never raises."""
-    for claim in claims:
-        try:
-            write = claim.finish(outcome)
-        except Exception as failure:  # It must not hide the tool's result, or skip the next claim.
-            write = Future()
-            write.set_exception(failure)
-        if write:
-            recorder.pending_writes += (write,)

@@ -7,9 +7,12 @@ from typing import Any, NamedTuple, Protocol
 
 from ..arguments.arrays import python_value
 from ..arguments.signature import Binder
+from ..base.clock import Deadline
+from ..base.errors import Refusal
 from ..tools.inputs import CallInput
-from ..tools.readers import Reader
+from ..tools.readers import Reader, discard
 from ..tools.rule_inputs import ANYTHING, expected_of, holds_nan
+from ..waiting.waiter import Waiter
 
 
 @dataclass(frozen=True)
@@ -100,12 +103,27 @@ class Condition:
         """Find an argument for which the rule's `False` would mean nothing."""
         for name in call.values if self._reader.reads_all else self._reader.names:
             value, expected = call.values[name], self._expected.get(name, ANYTHING)
-            # An integer can hold no NaN, so one that the annotation admits needs no closer look.
-            is_plain = type(value) is int and int in expected.always
-            if is_plain or call.tool.treatments.get(name) == "hidden":
+            if call.tool.treatments.get(name) == "hidden":
                 continue
             if misfit := expected.misfit_in(value):
                 return Finding(f"{self._title} got {misfit} for {name}, against its annotation")
             if holds_nan(value):
                 return Finding(f"{self._title} got a NaN in {name}")
         return None
+
+
+async def await_findings(
+    verdicts: list[Awaitable[Finding | None]], waiter: Waiter, deadline: Deadline
+) -> list[Finding]:
+    """The findings of async rules. One that is late does not exempt the call."""
+    findings = []
+    try:
+        for verdict in verdicts:
+            try:
+                findings.append(await waiter.resolve(verdict, deadline))
+            except Refusal as refusal:
+                findings.append(Finding(f"a rule raised {type(refusal).__name__}"))
+    finally:
+        for verdict in verdicts:
+            discard(verdict)
+    return [finding for finding in findings if finding]

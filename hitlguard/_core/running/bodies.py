@@ -8,24 +8,22 @@ from types import CoroutineType
 from typing import Any
 
 from ..audit.listeners import log
-from ..base.clock import Deadline
 from ..base.errors import Denied, Suspension
-from ..gate.authorize import Approval, Gate
+from ..gate.authorize import Gate
 from ..gate.call import BoundCall
 from ..gate.permit import Permit
+from ..gate.question import Approval
 from ..waiting.waiter import BLOCKING, Suspending, Waiter, complete
+from .admission import admit, refuse
 
 Body = Callable[..., Any]
 
 
 def run(call: BoundCall, body: Body, approval: Approval | None = None) -> Any:
     gate = Gate(call, BLOCKING)
-    try:
-        permit = complete(gate.authorize(approval))
-    except Denied as denied:
-        return instead_of(call, denied, approval)
-    if isinstance(permit, Suspension):
-        return instead_of(call, permit)
+    permit = complete(admit(gate, approval))
+    if not isinstance(permit, Permit):
+        return instead_of(call, permit, approval)
     try:
         args, kwargs = permit.use()
         with permit.recorder.scope:
@@ -34,7 +32,7 @@ def run(call: BoundCall, body: Body, approval: Approval | None = None) -> Any:
         finish(permit, None, error)
         raise
     if type(result) is CoroutineType:
-        return _run_later(gate, permit, result, gate.is_unchanged())
+        return _run_later(gate, permit, result, not (gate.proposal and gate.proposal.has_changed()))
     finish(permit, result)
     return complete(after_edit(permit, result, awaits=False)) if permit.call.changes else result
 
@@ -45,23 +43,20 @@ async def _run_later(
     """A sync function returned a coroutine, so the call ends only when that does."""
     # A function that changed its own arguments has done its work, and must not be called unrun.
     if permit.recorder.request and (permit.call.tool.wraps_coroutine or is_unchanged):
+        waiter = Suspending()
         try:
-            await gate.authorize_again(Suspending())
+            await waiter.check_caller(after_blocking=True)
+            await gate.check_again(waiter)
         except BaseException as error:
             coroutine.close()
-            if not isinstance(error, Denied):
-                raise
-            return await _awaited(instead_of(permit.call, error))
+            return await _awaited(instead_of(permit.call, await refuse(gate, error, waiter)))
     return await _await_body(permit, lambda: coroutine)
 
 
 async def arun(call: BoundCall, body: Body, approval: Approval | None = None) -> Any:
-    try:
-        permit = await Gate(call, Suspending()).authorize(approval)
-    except Denied as denied:
-        return await _awaited(instead_of(call, denied, approval))
-    if isinstance(permit, Suspension):
-        return instead_of(call, permit)
+    permit = await admit(Gate(call, Suspending()), approval)
+    if not isinstance(permit, Permit):
+        return await _awaited(instead_of(call, permit, approval))
     args, kwargs = permit.use()
     return await _await_body(permit, lambda: body(*args, **kwargs))
 
@@ -79,11 +74,7 @@ async def _await_body(permit: Permit, start: Callable[[], Any]) -> Any:
 
 
 def iterate(call: BoundCall, body: Body) -> Generator[Any, Any, Any]:
-    permit: Permit | Suspension | Denied
-    try:
-        permit = complete(Gate(call, BLOCKING).authorize())
-    except Denied as denied:
-        permit = denied
+    permit = complete(admit(Gate(call, BLOCKING)))
     if not isinstance(permit, Permit):
         yield instead_of(call, permit)
         return None
@@ -115,12 +106,9 @@ class AsyncIteration:
 
     async def start(self, call: BoundCall, body: Body) -> tuple[Any] | None:
         """Pass the gate. If the body will not run, return the one item to give in its place."""
-        try:
-            permit = await Gate(call, Suspending()).authorize()
-        except Denied as denied:
-            return (await _awaited(instead_of(call, denied)),)
-        if isinstance(permit, Suspension):
-            return (instead_of(call, permit),)
+        permit = await admit(Gate(call, Suspending()))
+        if not isinstance(permit, Permit):
+            return (await _awaited(instead_of(call, permit)),)
         args, kwargs = permit.use()
         self._permit = permit
         self._items: AsyncGenerator[Any, Any] = body(*args, **kwargs)
@@ -188,7 +176,7 @@ async def afinish(permit: Permit, result: Any = None, error: BaseException | Non
 
 
 async def flush(permit: Permit, waiter: Waiter) -> None:
-    await permit.recorder.flush(waiter, Deadline(permit.call.settings.patience))
+    await permit.recorder.flush(waiter, permit.call.settings.patience)
 
 
 def instead_of(call: BoundCall, why: Denied | Suspension, approval: Approval | None = None) -> Any:

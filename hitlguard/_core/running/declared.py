@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Generator, Mapping
 from types import TracebackType
 from typing import Any
 
-from ..arguments.secrets import spellings
 from ..arguments.views import View
 from ..base.errors import Denied, Suspension
 from ..base.records import Request
@@ -14,6 +13,7 @@ from ..gate.authorize import Gate
 from ..gate.call import BoundCall, GuardedTool
 from ..waiting.waiter import BLOCKING, Suspending, Waiter, complete
 from . import bodies
+from .admission import admit
 
 
 class Permit:
@@ -40,9 +40,7 @@ class Permit:
         call = self._permit.call
         values = {name: v for name, v in arguments.items() if name != call.tool.reason_parameter}
         if values != call.values:
-            view = View(values, call.tool.treatments)
-            view.secrets = spellings([*view.secrets, *call.view.secrets])
-            self._permit.recorder.ran_as(call.edited(values, view))
+            self._permit.recorder.ran_as(call.edited(values, View(values, call.tool.treatments)))
 
     def finish(self, result: Any = None, error: BaseException | str | None = None) -> None:
         """Record how the call ended. `error` is an exception, or a name for the kind of failure."""
@@ -108,7 +106,9 @@ class Authorization(Awaitable[Permit]):
         return bodies.instead_of(self._call, denied)
 
     async def _obtain(self, waiter: Waiter) -> Permit:
-        granted = await Gate(self._call, waiter).authorize(reports_end=self._reports_end)
+        granted = await admit(Gate(self._call, waiter), reports_end=self._reports_end)
+        if isinstance(granted, Denied):
+            raise granted
         if isinstance(granted, Suspension):
             raise granted.signal or granted
         self._granted = granted
@@ -165,7 +165,5 @@ class DeclaredTool:
         values, tool = dict(arguments), self._tool
         reason = values.pop(tool.reason_parameter, None) if tool.reason_parameter else None
         given = () if context is None else (context,)
-        call = BoundCall(
-            tool, values, None, reason, call_id=call_id, session=session, context=given
-        )
+        call = BoundCall(tool, tool.settings, values, None, reason, call_id, session, given)
         return Authorization(call, reports_end)

@@ -60,7 +60,7 @@ def wrap(tool: GuardedTool) -> Callable[..., Any]:
         reason = kwargs.pop(reason_parameter, None) if reason_parameter else None
         if binder.is_partial:
             args, kwargs = binder.fixed[0] + args, {**binder.fixed[1], **kwargs}
-        return BoundCall(tool, bind(*args, **kwargs), (args, kwargs), reason)
+        return BoundCall(tool, tool.settings, bind(*args, **kwargs), (args, kwargs), reason)
 
     def function(*args: Any, **kwargs: Any) -> Any:
         return bodies.run(begin(args, kwargs), body)

@@ -8,6 +8,8 @@ A scope names the calls that a rejection casts doubt on: `tool:NAME` or `group:N
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypedDict
 
+from ..base.records import Decision, Request
+
 RECENT_SECONDS = 600
 GRANT_SECONDS = 3600
 EVERY_TOOL = "*"
@@ -97,6 +99,12 @@ def is_forgotten(state: State, request_id: str) -> bool:
 
 def with_stop(state: State) -> State:
     return _with_grants({**state, "stopped": True}, lambda grant: False)
+
+
+def new_grant(request: Request, yes: Decision, scopes: Iterable[str], now: float) -> Grant:
+    # As of the request, so that it does not outrank a rejection that the approver never saw.
+    at, until = request.created_at.timestamp(), now + GRANT_SECONDS
+    return Grant(request=request.id, by=list(yes.names), scopes=list(scopes), at=at, until=until)
 
 
 def with_grant(state: State, key: tuple[str, str] | str, grant: Grant, now: float) -> State:

@@ -3,75 +3,33 @@
 import json
 import logging
 from collections import OrderedDict, deque
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
-from datetime import datetime
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 from ..base.clock import Deadline, now, to_seconds
 from ..base.errors import Refusal, TimedOut
-from ..base.records import Rejection
 from ..base.scopes import ANYONE, Session, trackers
+from ..tools.inputs import CallInput
 from ..waiting.threads import ForkSafeLock
 from ..waiting.waiter import BLOCKING, Waiter, complete
 from . import state as changes
+from .history import NO_HISTORY, History, history_in, keys_to_read
 from .limits import CallRate, Cap, Flood, Limits
-from .state import EVERY_TOOL, Grant, Rejected, Share, State, States
+from .state import EVERY_TOOL, Grant, Rejected, State, States
 from .store import MemoryStore, SessionStore
 
-Change = Callable[[States], States]
+Change = tuple[list[str], Callable[[States], States]]
+"""The arguments of a store's `update`."""
 
 MAX_WAIT_SECONDS = 30
 """A store that hangs must not hold a call for ever, even a call that has no timeout."""
-_RELEASE_SECONDS = 2
+_NO_SESSION = (
+    "a call came without a session, so no session limit applies to it; a thread pool may have "
+    "lost the context, which the guard's session option can restore"
+)
 _log = logging.getLogger("hitlguard")
-
-
-class History(NamedTuple):
-    """What earlier answers mean for one call."""
-
-    state: State
-    """Of the call's own session."""
-    is_stopped: bool = False
-    has_rejection: bool = False
-    """Whether any call was rejected in the session."""
-    was_rejected: bool = False
-    """Whether the call's tool or group was."""
-    was_rejected_elsewhere: bool = False
-    """Whether it was, recently, in a session that may be the same person's."""
-    was_stopped_elsewhere: bool = False
-    grants: Mapping[str, Mapping[str, Grant]] = {}
-    """Those of the session that are still good for the call's tool."""
-    lapsed_until: float = 0
-    """Rejections up to this time no longer count."""
-
-    def denied_before(self) -> tuple[Rejection, ...]:
-        if not self.has_rejection:
-            return ()
-        return tuple(
-            Rejection(**each) for each in changes.shown_rejections(self.state, self.lapsed_until)
-        )
-
-
-NO_HISTORY = History({})
-
-
-class OpenRequest(Protocol):
-    @property
-    def id(self) -> str: ...
-    @property
-    def expires_at(self) -> datetime | None: ...
-
-
-class Reservation(NamedTuple):
-    """The amounts that one call has added to running totals."""
-
-    shares: Sequence[Share]
-    sums: Sequence[int]
-    """For each share, its total with the share included."""
-    request: OpenRequest | None
-    """The stored request for which the amounts go on counting when they are released."""
 
 
 class SessionTracker:
@@ -85,7 +43,7 @@ class SessionTracker:
         """Grows with each no that this process hears, so a call can tell that it missed one."""
         self._lock = ForkSafeLock()
         # A no is kept here until the store has it. Nothing is read from the store before that.
-        self._unsent: deque[tuple[Sequence[str], Change]] = deque()
+        self._unsent: deque[Change] = deque()
         self._stops: OrderedDict[str, int] = OrderedDict()
         self._open_requests, self._cap = 0, Cap("requests")
         self._rates: OrderedDict[tuple[str, str], CallRate] = OrderedDict()
@@ -98,7 +56,7 @@ class SessionTracker:
         self.has_chosen_store = store is not None
         if isinstance(store, SessionStore) and self.store is self.memory:
             for key, state in list(self.memory.states.items()):
-                self._unsent.append(([key], partial(_adopt, key, state)))
+                self._unsent.append(changing([key], partial(changes.merged, state)))
         self.store = store if isinstance(store, SessionStore) else self.memory
 
     @property
@@ -107,47 +65,14 @@ class SessionTracker:
         return self.store is not self.memory or bool(self.memory.states)
 
     async def history(
-        self,
-        session: Session | None,
-        tool: str,
-        scopes: Sequence[str],
-        waiter: Waiter,
-        seconds: float,
+        self, call: CallInput, scopes: Sequence[str], waiter: Waiter, seconds: float
     ) -> History:
-        keys = [ANYONE] if session is None else [session.key]
-        if session and (session.user or session.is_generated):
-            keys.append(session.user_key)
-        states: States = await self._use(self.store.read, (keys,), waiter, seconds)
+        states = await self._use(self.store.read, (keys_to_read(call.session),), waiter, seconds)
         if not states:
             return NO_HISTORY
-        own = states.get(session.key, {}) if session else {}
-        wider, moment = states.get(keys[-1], {}), now().timestamp()
-        lapse = self.limits.rejections
+        moment, lapse = now().timestamp(), self.limits.rejections
         lapsed_until = 0 if lapse is None else moment - to_seconds("rejections", lapse)
-        times = {s: at for s, at in own.get("rejected_scopes", {}).items() if at > lapsed_until}
-        here, origin = (
-            max(times.get(scope, 0) for scope in scopes),
-            session.key if session else None,
-        )
-        elsewhere = changes.latest_elsewhere(wider, scopes, origin, moment)
-        stop_elsewhere = changes.latest_elsewhere(wider, [EVERY_TOOL], origin, moment)
-
-        def is_good(grant: Grant) -> bool:
-            is_latest = grant["at"] >= here and grant["at"] > max(elsewhere, stop_elsewhere)
-            return is_latest and grant["until"] > moment
-
-        restoration = own.get("restored", {}).get(tool)
-        is_doubted = not (restoration and is_good(restoration))
-        return History(
-            own,
-            is_stopped=own.get("stopped", False),
-            has_rejection=bool(times),
-            was_rejected=is_doubted and bool(here),
-            was_rejected_elsewhere=is_doubted and bool(elsewhere),
-            was_stopped_elsewhere=is_doubted and bool(stop_elsewhere),
-            grants=changes.grants_in(own, is_good),
-            lapsed_until=lapsed_until,
-        )
+        return history_in(states, call, scopes, moment, lapsed_until)
 
     async def grant(
         self,
@@ -157,14 +82,10 @@ class SessionTracker:
         waiter: Waiter,
         seconds: float,
     ) -> None:
-        moment = now().timestamp()
-
-        def change(states: States) -> States:
-            return {
-                session.key: changes.with_grant(states.get(session.key, {}), key, grant, moment)
-            }
-
-        await self._update([session.key], change, waiter, seconds)
+        """If the store fails, the call that was approved runs all the same, and later ones ask."""
+        edit = partial(changes.with_grant, key=key, grant=grant, now=now().timestamp())
+        with suppress(Refusal):
+            await self.update(changing([session.key], edit), waiter, seconds)
 
     # Rejections and stops.
 
@@ -178,15 +99,11 @@ class SessionTracker:
         stop: bool,
     ) -> None:
         """Remember a no. It holds in this process at once, and elsewhere after `flush`."""
-        self._remember(session, stop, *rejection(session, call, by, reason, stop))
+        self._remember(session, stop, rejection(session, call, by, reason, stop))
 
     def stop(self, session: Session) -> None:
         """Remember a stop that a confirmer knew of."""
-
-        def change(states: States) -> States:
-            return {session.key: changes.with_stop(states.get(session.key, {}))}
-
-        self._remember(session, True, [session.key], change)
+        self._remember(session, True, changing([session.key], changes.with_stop))
 
     def was_stopped_since(self, session: Session, rejections_heard: int) -> bool:
         """Whether this process has heard of a stop since then. It does not ask the store."""
@@ -195,9 +112,13 @@ class SessionTracker:
     def forget(self, session: Session) -> None:
         self._stops.pop(session.key, None)
         try:
-            complete(self._update(*forgetting(session), BLOCKING))
+            complete(self.update(forgetting(session), BLOCKING, MAX_WAIT_SECONDS))
         except Refusal as refusal:  # The other guards must still forget.
             _log.error("hitlguard: the denials of %r still hold: %s", session, refusal)
+
+    def withdraw(self, session: Session | None, request_id: str) -> None:
+        """Stop counting the amounts of a stored request. Other processes see it after `flush`."""
+        self._unsent.append(withdrawal(session, request_id))
 
     async def flush(self, waiter: Waiter, seconds: float = MAX_WAIT_SECONDS) -> None:
         """Send the store what it lacks. Each change is safe to send twice."""
@@ -207,65 +128,26 @@ class SessionTracker:
                 self._unsent.remove(unsent)
 
     def flush_soon(self) -> None:
-        self._soon(self.flush)
+        self.soon(self.flush)
 
-    def _soon(self, work: Callable[[Waiter], Coroutine[Any, Any, None]]) -> None:
+    def soon(self, work: Callable[[Waiter], Coroutine[Any, Any, None]]) -> None:
+        """Do work on the store for a caller that cannot wait."""
         if self.store is self.memory:
             complete(work(BLOCKING))
         else:
             BLOCKING.start(lambda: complete(work(BLOCKING)))
 
-    def _remember(self, session: Session | None, stop: bool, keys: list[str], change: Any) -> None:
+    def _remember(self, session: Session | None, stop: bool, change: Change) -> None:
         if self.store is self.memory:
-            self.memory.update(keys, change)
+            self.memory.update(*change)
         else:
-            self._unsent.append((keys, change))
+            self._unsent.append(change)
         with self._lock:
             self.rejections_heard += 1
             if session and stop:
                 self._stops[session.key] = self.rejections_heard
                 if len(self._stops) > self.limits.sessions:
                     self._stops.popitem(last=False)
-
-    # Running totals.
-
-    async def reserve(
-        self, shares: Sequence[Share], request: OpenRequest | None, waiter: Waiter, seconds: float
-    ) -> Reservation:
-        """Add amounts and read their sums in one step, so that no two calls pass a limit."""
-        states, moment = await self._add(shares, request.id if request else None, waiter, seconds)
-        sums = [changes.sum_of(states[s.key]["totals"][s.total], moment) for s in shares]
-        return Reservation(shares, sums, request)
-
-    async def release(self, held: Reservation, waiter: Waiter) -> None:
-        """Give amounts back. If the store fails they stay, so later calls only ask sooner."""
-        shares = [share._replace(amount=-share.amount) for share in held.shares]
-        if request := held.request:
-            until = request.expires_at.timestamp() if request.expires_at else changes.FOR_EVER
-            shares += [share._replace(slot=request.id, until=until) for share in held.shares]
-        with suppress(Refusal):
-            await self._add(shares, None, waiter, _RELEASE_SECONDS)
-
-    def withdraw(self, session: Session | None, request_id: str) -> None:
-        """Stop counting the amounts of a stored request. Other processes see it after `flush`."""
-        self._unsent.append(withdrawal(session, request_id))
-
-    def release_soon(self, held: Reservation) -> None:
-        """Like `release`, for a caller that cannot wait."""
-        self._soon(partial(self.release, held))
-
-    async def _add(
-        self, shares: Sequence[Share], replacing: str | None, waiter: Waiter, seconds: float
-    ) -> tuple[States, float]:
-        moment, keys = now().timestamp(), list({share.key: None for share in shares})
-
-        def change(states: States) -> States:
-            new = {key: states.get(key, {}) for key in keys}
-            for share in shares:
-                new[share.key] = changes.with_share(new[share.key], share, moment, replacing)
-            return new
-
-        return await self._update(keys, change, waiter, seconds), moment
 
     # Floods and alerts.
 
@@ -283,37 +165,26 @@ class SessionTracker:
     async def count_prompt(self, session: Session, waiter: Waiter, seconds: float) -> None:
         """Raise a `Flood` if the session has had its share of prompts."""
         key, limit, window = session.key, self.limits.prompts, to_seconds("per", self.limits.per)
-        moment = now().timestamp()
-
-        def change(states: States) -> States:
-            return {key: changes.with_prompt(states.get(key, {}), limit, window, moment)}
-
-        if floods := (await self._update([key], change, waiter, seconds))[key]["floods"]:
+        edit = partial(changes.with_prompt, limit=limit, window=window, now=now().timestamp())
+        if floods := (await self.update(changing([key], edit), waiter, seconds))[key]["floods"]:
             raise Flood(f"this session has used its {limit} prompts for now", is_new=floods == 1)
 
-    def alerts(self, session: Session | None, tool: str) -> Iterator[tuple[str, str]]:
-        """Count a call, and yield the kind and the reason of each alert that it causes."""
+    def alerts(self, session: Session | None, tool: str) -> list[tuple[str, str]]:
+        """Count a call, and return the kind and the reason of each alert that it causes."""
         if session is None:
-            with self._lock:
-                is_first = self._has_seen_session and not self._has_missed_session
-                self._has_missed_session |= is_first
-            if is_first:
-                why = "a call came without a session, so no session limit applies to it; a thread "
-                why += (
-                    "pool may have lost the context, which the guard's session option can restore"
-                )
-                yield "no_session", why
-            return
-        self._has_seen_session = True
+            if not self._has_seen_session or self._has_missed_session:
+                return []
+            self._has_missed_session = True  # With no lock: a race can only repeat the alert.
+            return [("no_session", _NO_SESSION)]
+        self._has_seen_session, alerts = True, []
         if (rate := self._rate_of(session, tool)).starts_spike():
-            yield "spike", f"more than {rate.maxlen} calls to this tool in a minute"
+            alerts.append(("spike", f"more than {rate.maxlen} calls to this tool in a minute"))
         with suppress(IndexError):
             _, user, id = json.loads(self.memory.evicted.popleft())
-            yield "evicted", f"the rejections of session {id!r} of {user!r} were forgotten"
-
-    @property
-    def expects_sessions(self) -> bool:
-        return self._has_seen_session and not self._has_missed_session
+            alerts.append(
+                ("evicted", f"the rejections of session {id!r} of {user!r} were forgotten")
+            )
+        return alerts
 
     def _rate_of(self, session: Session, tool: str) -> CallRate:
         key, limit = (session.key, tool), self.limits.calls_per_minute
@@ -327,10 +198,8 @@ class SessionTracker:
 
     # The store.
 
-    async def _update(
-        self, keys: Sequence[str], change: Change, waiter: Waiter, seconds: float = MAX_WAIT_SECONDS
-    ) -> States:
-        states: States = await self._use(self.store.update, (keys, change), waiter, seconds)
+    async def update(self, change: Change, waiter: Waiter, seconds: float) -> States:
+        states: States = await self._use(self.store.update, change, waiter, seconds)
         return states
 
     async def _use(self, method: Any, args: Any, waiter: Waiter, seconds: float) -> Any:
@@ -352,43 +221,43 @@ class SessionTracker:
             raise Refusal("error", f"the session store raised {type(error).__name__}") from error
 
 
+def changing(keys: Iterable[str], edit: Callable[[State], State]) -> Change:
+    """The change that edits the state of each key alike."""
+    distinct = list(dict.fromkeys(keys))
+    return distinct, lambda states: {key: edit(states.get(key, {})) for key in distinct}
+
+
 def rejection(
     session: Session | None, call: Rejected, by: str | None, reason: str | None, stop: bool
-) -> tuple[list[str], Change]:
-    """The keys that a no changes, and the change. A reviewer's process can apply it too."""
-    own = [session.key] if session else []
-    wider = list(dict.fromkeys([session.user_key, ANYONE] if session else [ANYONE]))
+) -> Change:
+    """What a no changes. A reviewer's process can apply it too."""
+    keys, origin = _keys_of(session), session.key if session else ""
     scopes, moment = [*call.scopes, *[EVERY_TOOL] * stop], now().timestamp()
 
+    def edited(key: str, state: State) -> State:
+        state = changes.without_request(state, call.request_id)
+        if key == origin:
+            return changes.with_rejection(state, call, by, reason, stop, moment)
+        return changes.with_recent(state, origin, scopes, moment)
+
     def change(states: States) -> States:
-        if session and changes.is_forgotten(states.get(session.key, {}), call.request_id):
-            return {key: states.get(key, {}) for key in own + wider}
-        new = {k: changes.without_request(states.get(k, {}), call.request_id) for k in own + wider}
-        for key in own:
-            new[key] = changes.with_rejection(new[key], call, by, reason, stop, moment)
-        for key in wider:
-            new[key] = changes.with_recent(new[key], "".join(own), scopes, moment)
-        return new
+        before = {key: states.get(key, {}) for key in keys}
+        if changes.is_forgotten(before.get(origin, {}), call.request_id):
+            return before
+        return {key: edited(key, state) for key, state in before.items()}
 
-    return own + wider, change
+    return keys, change
 
 
-def forgetting(session: Session) -> tuple[list[str], Change]:
+def forgetting(session: Session) -> Change:
     """Like `rejection`, for forgetting a session's rejections and lifting its stop."""
-    return _everywhere(session, partial(changes.without_rejections, origin=session.key))
+    return changing(_keys_of(session), partial(changes.without_rejections, origin=session.key))
 
 
-def withdrawal(session: Session | None, request_id: str) -> tuple[list[str], Change]:
+def withdrawal(session: Session | None, request_id: str) -> Change:
     """Like `rejection`, for a stored request that will not run."""
-    return _everywhere(session, partial(changes.without_request, request_id=request_id))
+    return changing(_keys_of(session), partial(changes.without_request, request_id=request_id))
 
 
-def _everywhere(
-    session: Session | None, edit: Callable[[State], State]
-) -> tuple[list[str], Change]:
-    keys = list(dict.fromkeys([session.key, session.user_key, ANYONE] if session else [ANYONE]))
-    return keys, lambda states: {key: edit(states.get(key, {})) for key in keys}
-
-
-def _adopt(key: str, state: State, states: States) -> States:
-    return {key: changes.merged(state, states.get(key, {}))}
+def _keys_of(session: Session | None) -> list[str]:
+    return list(dict.fromkeys([session.key, session.user_key, ANYONE] if session else [ANYONE]))

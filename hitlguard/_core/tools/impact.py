@@ -11,11 +11,9 @@ from ..arguments.secrets import MASK, marks_credential, scrub
 from ..arguments.signature import Binder
 from ..arguments.views import Treatments, View, to_json
 from ..base.text import MAX_TEXT
-from .inputs import CallInput
+from .inputs import CallInput, Impact
 from .readers import Reader
 from .tool import check_names
-
-Impact = Callable[[CallInput, Mapping[str, Any]], Any]
 
 _PARAMETER = re.compile(r"[^.\[]*")
 # A width or a precision of 10,000 or more, which a nested field lets the model choose.
@@ -27,10 +25,6 @@ def fit_impact(impact: str | Callable[..., Any], binder: Binder | None) -> Impac
     if isinstance(impact, str):
         return Template(impact, binder)
     return Reader("impact", impact, binder).read
-
-
-def impact_failed(error: BaseException) -> str:
-    return f"unknown: working out the impact failed ({type(error).__name__})"
 
 
 class Template:
@@ -60,7 +54,7 @@ class Template:
         try:
             return _Filler(call).vformat("\0".join(fields), (), call.values) or None
         except Exception as error:
-            return impact_failed(error)
+            return type(error).__name__
 
 
 class _Filler(Formatter):

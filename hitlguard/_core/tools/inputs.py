@@ -1,19 +1,23 @@
 """What went into one call."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from ..arguments.contexts import is_context
 from ..arguments.identity import CallKey, fingerprints
 from ..arguments.secrets import scrub, spellings
 from ..arguments.shapes import shape_of
+from ..arguments.signature import Arguments
 from ..arguments.views import Treatments, View
-from ..base.records import Call
+from ..base.records import Approvers, Call
 from ..base.scopes import Session
 from ..base.text import MAX_TEXT, wellformed
 from ..waiting.threads import WorkerQueue
 from ..waiting.waiter import Waiter
 from .tool import Tool
+
+_MAX_ID = 256
 
 # One at a time, because each takes 16 MiB and a whole core.
 _sealing: WorkerQueue[tuple[CallKey, str]] = WorkerQueue(
@@ -21,30 +25,71 @@ _sealing: WorkerQueue[tuple[CallKey, str]] = WorkerQueue(
 )
 
 
-class CallInput:
-    """The part of a `BoundCall` that rules, records and confirmers read."""
+Impact = Callable[["CallInput", Mapping[str, Any]], Any]
 
-    __slots__ = ("_view", "call_id", "context", "reason", "session", "steps", "tool", "values")
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RequestSettings:
+    """The part of a tool's `Settings` that its requests show."""
+
+    impact: Impact | None
+    preview: Impact | None
+    editable: bool | frozenset[str]
+    approvers: Approvers
+    approvals: int
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class CallInput:
+    """A `BoundCall`, as rules, records and confirmers know it.
+
+    It is never changed: finding its session or editing it gives another.
+    """
 
     tool: Tool
+    settings: RequestSettings
+    """The tool's when the call began, so that `configure` cannot change a call under way."""
     values: dict[str, Any]
     """The caller's own objects, by parameter."""
-    reason: object
+    given: Arguments | None = None
+    """The arguments as the caller passed them, if there was a caller."""
+    reason: object = None
     """The agent's own words."""
-    call_id: str | None
-    session: Session | None
-    context: Sequence[Any]
+    call_id: str | None = None
+    session: Session | None = None
+    context: Sequence[Any] = ()
     """What a framework gave a bridge beside the arguments."""
-    steps: Sequence["CallInput"]
+    has_ended: Callable[[], bool] | None = None
+    """Says whether the framework's run that made the call is over."""
+    steps: Sequence["CallInput"] = ()
     """The calls that this one stands for, if it asks for a dry-run plan."""
-    _view: View | None
+    changes: dict[str, Any] | None = None
+    """The approver's edit, which `values` already has."""
+    first_view: View | None = None
+
+    def __post_init__(self) -> None:
+        if self.call_id is not None:
+            self.call_id = wellformed(str(self.call_id)[:_MAX_ID])
 
     @property
     def view(self) -> View:
         """A copy of the values as they were when it was first asked for."""
-        if self._view is None:
-            self._view = View(self.values, self.tool.treatments)
-        return self._view
+        if self.first_view is None:
+            self.first_view = View(self.values, self.tool.treatments)
+        return self.first_view
+
+    def arguments(self) -> Arguments:
+        """What to call the body with."""
+        if self.given and not self.changes:
+            return self.given
+        assert self.tool.binder is not None
+        return self.tool.binder.unbind(self.values, len(self.given[0]) if self.given else 0)
+
+    def edited(self, changes: Mapping[str, Any], view: View) -> Self:
+        # The records of the edited call must not show a secret that the edit replaced.
+        view.secrets = spellings([*view.secrets, *self.view.secrets])
+        values = {**self.values, **changes}
+        return replace(self, values=values, changes=dict(changes), first_view=view)
 
     def key(self) -> CallKey:
         parts = [fingerprints(c.values, c.view, c.tool.treatments) for c in (self, *self.steps)]

@@ -1,118 +1,132 @@
 """A call as it is put to a person: its request, its edits, and whether it is still that call."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from inspect import isawaitable
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from ..arguments.views import MAX_BYTES, View
-from ..base.clock import Deadline
+from ..base.clock import Deadline, now
 from ..base.errors import Refusal
 from ..base.records import NOT_REDONE, Request
 from ..waiting.waiter import Waiter
-from .impact import Impact, Template, impact_failed
+from .impact import Template
 from .inputs import CallInput, bounded
 from .previews import Preview
 from .previews import tool_preview as preview_of
 from .readers import discard
 
+_Option = Literal["impact", "preview"]
+
+# The model chooses the secrets, so it must not be able to hide a line unremarked.
+_MASKED = "note: the preview has *** for text that equals a secret of this call"
+
+
+class Effects(NamedTuple):
+    """What a call would do, by its tool's `impact` and `preview`."""
+
+    impact: str | None
+    preview: Preview | None
+
+    def fields(self) -> dict[str, Any]:
+        text, is_diff, digest = self.preview[:3] if self.preview else (None, False, None)
+        previewed = {"preview": text, "preview_is_diff": is_diff, "preview_digest": digest}
+        return {"impact": self.impact, **previewed}
+
 
 class Proposal:
     """Notes the state of a call's values when it is made, so that it can tell if they change."""
 
-    __slots__ = ("_editable", "_impact", "_preview", "_quoted", "_shown_after_edit", "call")
+    __slots__ = ("_shown_after_edit", "call", "quoted")
 
-    def __init__(
-        self,
-        call: CallInput,
-        impact: Impact | None,
-        preview: Impact | None,
-        editable: bool | Collection[str],
-    ) -> None:
-        self.call, self._impact, self._editable = call, impact, editable
-        self._preview = preview
-        self._quoted: str | None = None
-        self._shown_after_edit: dict[str, str | None] | None = None
+    def __init__(self, call: CallInput) -> None:
+        self.call = call
+        self.quoted: str | None = None
+        """What a format impact quotes from `self`."""
+        self._shown_after_edit: Mapping[str, str | None] = {}
         if call.view.mutable:
             call.view.freeze()
-            self._quoted = self._quoted_from_owner()
-
-    @property
-    def quoted(self) -> str | None:
-        """What a format impact quotes from `self`."""
-        return self._quoted
+            self.quoted = self._quoted_from_owner()
 
     def has_changed(self) -> bool:
         call, before = self.call, self.call.view
         if not before.mutable:
             return False
-        if self._quoted is not None and self._quoted != self._quoted_from_owner():
+        if self.quoted is not None and self.quoted != self._quoted_from_owner():
             return True
         return not View(call.values, call.tool.treatments).matches(before)
 
-    async def impact(self, waiter: Waiter, deadline: Deadline) -> str | None:
-        if self._impact is None or self.call.view.flaw:
+    async def effects(self, waiter: Waiter, deadline: Deadline) -> Effects | None:
+        call, settings = self.call, self.call.settings
+        if not (settings.impact or settings.preview) or call.view.flaw:
             return None
-        impact = self._predict(self.call.values)
-        if isawaitable(impact):
-            try:
-                impact = await waiter.resolve(impact, deadline)
-            except Exception as error:
-                impact = impact_failed(error)
-        return self._impact_text(impact, self.call.view)
+        impact = await self._work_out("impact", waiter, deadline)
+        return Effects(self._impact(impact, call.view), await self.preview(waiter, deadline))
 
     async def preview(self, waiter: Waiter, deadline: Deadline) -> Preview | None:
-        if self._preview is None or self.call.view.flaw:
-            return None
-        try:
-            given = self._preview(self.call, self.call.values)
-            given = await waiter.resolve(given, deadline) if isawaitable(given) else given
-            preview = preview_of(given, self.call.secrets())
-        except Exception as error:
-            return _preview_failed(error)
+        preview = self._preview(await self._work_out("preview", waiter, deadline), self.call.view)
         if preview and len(preview.text) > MAX_BYTES:
             raise Refusal("too_large", f"its preview is over {MAX_BYTES >> 20} MiB")
         return preview
 
     def previews_after(self, edited: View) -> list[str | None]:
         """The digest of the preview that was first shown for an edit, if one was."""
-        shown = self._shown_after_edit or {}
+        shown = self._shown_after_edit
         return [shown[edited.fingerprint()]] if edited.fingerprint() in shown else []
 
-    def request(self, preview: Preview | None, **terms: Any) -> Request:
-        """`terms` are the fields that do not come from the call itself."""
-        call, tool, view = self.call, self.call.tool, self.call.view
-        terms.update(description=tool.description, server=tool.server, call_id=call.call_id)
+    def request(
+        self, triggers: tuple[str, ...], effects: Effects | None, terms: Mapping[str, Any]
+    ) -> Request:
+        """`terms` are the fields that do not come from the call or its settings."""
+        call, tool, view, settings = self.call, self.call.tool, self.call.view, self.call.settings
+        is_masked = effects and effects.preview and effects.preview.is_masked
+        fields = {
+            **terms,
+            "created_at": terms.get("created_at") or now(),
+            "description": tool.description,
+            "server": tool.server,
+            "call_id": call.call_id,
+            "triggers": (*triggers, *view.notes(), *[_MASKED] * bool(is_masked)),
+            "reason": call.redact(call.reason),
+            "approvals": settings.approvals,
+            "is_plan": bool(call.steps),
+        }
+        if isinstance(settings.approvers, frozenset):
+            fields["approvers"] = tuple(sorted(settings.approvers))
         if call.session:
-            terms.update(session_id=call.session.id, user=call.session.user)
-        if self._editable:
-            terms["editable"] = editable = self._editable_names()
-            terms["schemas"] = tool.editor.schemas(editable)
+            fields.update(session_id=call.session.id, user=call.session.user)
+        if settings.editable:
+            fields["editable"] = editable = self._editable_names()
+            fields["schemas"] = tool.editor.schemas(editable)
         if view.mutable:
-            terms["labels"] = view.labels()
-        if preview:
-            terms.update(_fields_of(preview))
-        terms.update(reason=call.redact(call.reason), is_plan=bool(call.steps))
+            fields["labels"] = view.labels()
+        if effects:
+            fields.update(effects.fields())
         # Empty fields are left to their defaults, which halves what a waiting request holds.
-        given = {name: value for name, value in terms.items() if value}
+        given = {name: value for name, value in fields.items() if value}
         return Request(tool=tool.name, arguments=view.arguments, **given)
 
     def revised(self, request: Request, changes: Mapping[str, Any]) -> Request:
         """The request as it would read after an edit. Raises a `Refusal` for a bad one."""
-        typed, view = self.checked(changes)
-        impact = self._predict({**self.call.values, **typed})
-        if isawaitable(impact):
-            discard(impact)
-            impact = NOT_REDONE
-        update: dict[str, Any] = {
-            "arguments": view.arguments,
-            "labels": view.labels(),
-            "remember": None,
-        }
-        if self._preview:
-            update |= _fields_of(self._preview_now({**self.call.values, **typed}, view))
-        return request.model_copy(update={**update, "impact": self._impact_text(impact, view)})
+        typed, view = self._checked(changes)
+        call, values = self.call, {**self.call.values, **typed}
+        impact, given = self._work_out_now("impact", values), self._work_out_now("preview", values)
+        preview = self._preview(given, view)
+        if call.settings.preview and given is not NOT_REDONE:
+            shown = {view.fingerprint(): preview.digest if preview else None}
+            self._shown_after_edit = {**shown, **self._shown_after_edit}
+        update = {"arguments": view.arguments, "labels": view.labels(), "remember": None}
+        effects = Effects(self._impact(impact, view), preview)
+        return request.model_copy(update=update | effects.fields())
 
-    def checked(self, changes: Mapping[str, Any]) -> tuple[dict[str, Any], View]:
+    def approved_edit(self, changes: Mapping[str, Any]) -> tuple[dict[str, Any], View]:
+        """The arguments of the call's `edited`. Raises a `Refusal` if the edit cannot be used."""
+        typed, view = self._checked(changes)
+        # After the new view is taken, so that it cannot absorb a change that nobody approved.
+        if self.has_changed():
+            raise Refusal("changed")
+        return typed, view
+
+    def _checked(self, changes: Mapping[str, Any]) -> tuple[dict[str, Any], View]:
         """An edit's values in their annotated types, and the view of the edited call."""
         tool = self.call.tool
         typed = tool.editor.validate(changes, self._editable_names(), self.call.values)
@@ -121,21 +135,8 @@ class Proposal:
             raise Refusal("invalid_edit", view.flaw[1])
         return typed, view
 
-    def _preview_now(self, values: Mapping[str, Any], view: View) -> Preview | None:
-        assert self._preview is not None
-        try:
-            if isawaitable(given := self._preview(self.call, values)):
-                discard(given)
-                return preview_of(NOT_REDONE, ())
-            preview = preview_of(given, self.call.secrets(view))
-        except Exception as error:
-            preview = _preview_failed(error)
-        self._shown_after_edit = self._shown_after_edit or {}
-        self._shown_after_edit.setdefault(view.fingerprint(), preview.digest if preview else None)
-        return preview
-
     def _editable_names(self) -> tuple[str, ...]:
-        view, allowed = self.call.view, self._editable
+        view, allowed = self.call.view, self.call.settings.editable
         return tuple(
             name
             for name in self.call.values
@@ -144,27 +145,45 @@ class Proposal:
             and name not in view.inexact
         )
 
-    def _predict(self, values: Mapping[str, Any]) -> Any:
+    def _impact(self, given: object, view: View) -> str | None:
+        is_masked = isinstance(self.call.settings.impact, Template)
+        secrets = () if is_masked else self.call.secrets(view)
         try:
-            impact = self._impact and self._impact(self.call, values)
-            return impact if impact is None or isawaitable(impact) else str(impact)
+            return None if given is None else bounded(str(given), secrets)
         except Exception as error:
-            return impact_failed(error)
+            return _failed("impact", error)
 
-    def _impact_text(self, impact: object, view: View) -> str | None:
-        if impact is None:
-            return None
-        is_masked = isinstance(self._impact, Template)
-        return bounded(str(impact), () if is_masked else self.call.secrets(view))
+    def _preview(self, given: object, view: View) -> Preview | None:
+        try:
+            return preview_of(given, self.call.secrets(view))
+        except Exception as error:
+            return preview_of(_failed("preview", error), ())
 
     def _quoted_from_owner(self) -> str | None:
-        return self._impact.owner_state(self.call) if isinstance(self._impact, Template) else None
+        impact = self.call.settings.impact
+        return impact.owner_state(self.call) if isinstance(impact, Template) else None
+
+    async def _work_out(self, option: _Option, waiter: Waiter, deadline: Deadline) -> object:
+        given = self._start(option, self.call.values)
+        try:
+            return await waiter.resolve(given, deadline) if isawaitable(given) else given
+        except Exception as error:
+            return _failed(option, error)
+
+    def _work_out_now(self, option: _Option, values: Mapping[str, Any]) -> object:
+        """For an edit, whose vote is counted on a thread that cannot await."""
+        if isawaitable(given := self._start(option, values)):
+            discard(given)
+            return NOT_REDONE
+        return given
+
+    def _start(self, option: _Option, values: Mapping[str, Any]) -> object:
+        function = getattr(self.call.settings, option)
+        try:
+            return function(self.call, values) if function else None
+        except Exception as error:
+            return _failed(option, error)
 
 
-def _preview_failed(error: Exception) -> Preview | None:
-    return preview_of(f"unknown: working out the preview failed ({type(error).__name__})", ())
-
-
-def _fields_of(preview: Preview | None) -> dict[str, Any]:
-    text, is_diff, digest = preview[:3] if preview else (None, False, None)
-    return {"preview": text, "preview_is_diff": is_diff, "preview_digest": digest}
+def _failed(option: _Option, error: Exception) -> str:
+    return f"unknown: working out the {option} failed ({type(error).__name__})"

@@ -29,19 +29,17 @@ class Reader:
             self.names.remove("call")
         check_names(option, self.names, binder)
         self.reads_all = self._takes_call or self._takes_rest
-        self._only = (
-            wanted[0].name if len(wanted) == len(self._positional) == len(self.names) == 1 else None
-        )
 
     def read(self, call: CallInput, values: Mapping[str, Any]) -> Any:
-        if self._only:
-            return self._function(values[self._only])
-        whole = call.for_rules(values)
-        given = {**values, "call": whole} if self._takes_call else values
-        rest = whole.arguments if self._takes_rest else {}
-        keywords = {name: value for name, value in rest.items() if name not in self._positional}
-        keywords.update((name, given[name]) for name in self._keywords)
-        return self._function(*[given[name] for name in self._positional], **keywords)
+        keywords = {}
+        if self._takes_rest:
+            rest = call.for_rules(values).arguments
+            keywords = {name: rest[name] for name in rest if name not in self._positional}
+        if self._takes_call:
+            values = {**values, "call": call.for_rules(values)}
+        for name in self._keywords:
+            keywords[name] = values[name]
+        return self._function(*map(values.__getitem__, self._positional), **keywords)
 
 
 def discard(awaitable: Any) -> None:

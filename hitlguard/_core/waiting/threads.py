@@ -65,6 +65,12 @@ def _serve(jobs: SimpleQueue[tuple[Action, Action]]) -> None:
         del work, done
 
 
+def failed(error: Exception) -> Future[Any]:
+    future: Future[Any] = Future()
+    future.set_exception(error)
+    return future
+
+
 class ProcessState:
     """Something that a forked child must not share, or that has work to finish at exit."""
 
