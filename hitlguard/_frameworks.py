@@ -100,7 +100,7 @@ def _start_watch(request: Any) -> None:
     request.scope[_WATCH] = gone, loop.create_task(watch())
 
 
-def _silent(context: Any) -> Origin:
+def _no_ids(context: Any) -> Origin:
     return Origin()
 
 
@@ -112,11 +112,11 @@ def _adapter(module: str, function: str = "adapt") -> Adapter:
 
 register_context("agents", "RunContextWrapper", _openai_agents)
 register_context("fastmcp", "Context", _mcp)
-register_context("fastmcp", "UserSession", _silent)
-register_context("google", "LiveRequestQueue", _silent)
+register_context("fastmcp", "UserSession", _no_ids)
+register_context("google", "LiveRequestQueue", _no_ids)
 register_context("google", "ReadonlyContext", _adk)
-register_context("langchain_core", "BaseCallbackManager", _silent)
-register_context("langchain_core", "BaseRunManager", _silent)
+register_context("langchain_core", "BaseCallbackManager", _no_ids)
+register_context("langchain_core", "BaseRunManager", _no_ids)
 register_context("langgraph", "Runtime", _langgraph)
 register_context("langgraph", "ToolRuntime", _langgraph)
 register_context("mcp", "Context", _mcp)
@@ -137,7 +137,7 @@ register_adapter("pydantic_ai", "AbstractToolset", _adapter("pydantic_ai", "adap
 register_adapter("pydantic_ai", "Tool", _adapter("pydantic_ai"))
 register_adapter("smolagents", "Tool", _adapter("smolagents"))
 
-_hosted = _adapter("checkpoint", "hosted")
+_hosted = _adapter("gates", "hosted")
 register_adapter("agents", "CodeInterpreterTool", _hosted)
 register_adapter("agents", "FileSearchTool", _hosted)
 register_adapter("agents", "HostedMCPTool", _hosted)

@@ -74,8 +74,8 @@ class AppriseNotifier(Notifier):
         """Send a digest of the events. Raises if any service did not take all of it."""
         paragraphs = self._digest(events)
         title = _headline(events[0]) if len(events) == 1 else f"{len(events)} events"
-        calm = all(event.type in ("succeeded", "allowed") for event in events)
-        kind = "info" if calm else "warning"
+        is_routine = all(event.type in ("succeeded", "allowed") for event in events)
+        kind = "info" if is_routine else "warning"
         # A list, so that one service's failure does not keep the digest from the next.
         taken = [_send(service, title, paragraphs, kind) for service in self._apprise]
         if not all(taken):

@@ -34,9 +34,9 @@ _REMEMBERED = 10_000
 _lock = ForkSafeLock()
 # By `Ticket.call`. LangGraph cannot be asked whether a call was interrupted before.
 _asked: OrderedDict[str, Ticket] = OrderedDict()
-# By `Ticket.call`. Parallel calls in one node draw from one list of answers, in any order.
-# Each entry names its run of the node, so that a later run does not get what an earlier one drew.
-_drawn: OrderedDict[str, tuple[object, tuple[TicketAnswer, ...]]] = OrderedDict()
+# By `Ticket.call`. Parallel calls in one node take from one list of answers, in any order.
+# Each entry names its run of the node, so that a later run does not get what an earlier one took.
+_taken: OrderedDict[str, tuple[object, tuple[TicketAnswer, ...]]] = OrderedDict()
 # By `Ticket.call`, the id of the last answered ticket, if its attempt is one that may be retried.
 _failed: OrderedDict[str, str | None] = OrderedDict()
 
@@ -62,12 +62,12 @@ class InterruptConfirmer(PausingConfirmer):
         left = Counter(found.ticket.id for found in given)
         with suppress(GraphInterrupt):  # The node has no more answers.
             while True:
-                if isinstance(drawn := _draw(digest), Decision):
-                    ticket = asked or await self._stand_in(call, digest)
-                    return await self.answered(call, TicketAnswer(ticket, drawn))
-                latest, decision = drawn
+                if isinstance(taken := _take_answer(digest), Decision):
+                    ticket = asked or await self._ticket_for_a_no(call, digest)
+                    return await self.answered(call, TicketAnswer(ticket, taken))
+                latest, decision = taken
                 left[latest.id] -= 1
-                # A resume that came before the reviewers' answer has been followed by another.
+                # A resume that came before the reviewers decided is skipped, if a later one exists.
                 if decision is None and left[latest.id] > 0:
                     continue
                 if latest.id not in replaced and await latest.fits(call, digest):
@@ -79,7 +79,7 @@ class InterruptConfirmer(PausingConfirmer):
             return asked.stored()
         return latest.stored(is_for_other_call=True) if latest else None
 
-    async def _stand_in(self, call: ToolCall, digest: str) -> Ticket:
+    async def _ticket_for_a_no(self, call: ToolCall, digest: str) -> Ticket:
         """A ticket that can carry a no, for a call that was paused in another process."""
         held = self._queue and await self._queue.paused.find(call, digest)
         id, created = (held.id, held.created_at) if held else (call.recorder.id, now())
@@ -167,25 +167,25 @@ def _resume_values() -> Iterable[Any]:
     return value_at(_node_run(), "resume") or ()
 
 
-def _draw(digest: str) -> TicketAnswer | Decision:
+def _take_answer(digest: str) -> TicketAnswer | Decision:
     """Take the node's answers until one is for this call, and keep the others for their calls."""
     run = _node_run()
 
-    def drawn(key: str) -> tuple[TicketAnswer, ...]:
-        owner, answers = _drawn.get(key, (None, ()))
+    def taken(key: str) -> tuple[TicketAnswer, ...]:
+        owner, answers = _taken.get(key, (None, ()))
         return answers if owner is run else ()
 
     with _lock:
-        while not drawn(digest):
+        while not taken(digest):
             found = TicketAnswer.unpack(value := interrupt(None))
             if found is None:
                 if (no := _plain_no(value)) is not None:
                     return no
                 raise Refusal("error", _BARE_RESUME)
-            _remember(_drawn, found.ticket.call, (run, (*drawn(found.ticket.call), found)))
-        first, *rest = _drawn.pop(digest)[1]
+            _remember(_taken, found.ticket.call, (run, (*taken(found.ticket.call), found)))
+        first, *rest = _taken.pop(digest)[1]
         if rest:
-            _drawn[digest] = run, tuple(rest)
+            _taken[digest] = run, tuple(rest)
         return first
 
 

@@ -64,11 +64,11 @@ class ElicitationConfirmer(PausingConfirmer):
         )
 
     def check(self, call: ToolCall) -> None:
-        _able_context(call)
+        _asking_context(call)
 
     def ask(self, prompt: Prompt) -> Eventually[Answer | bool | None]:
         call = prompt.caller
-        if isinstance(call, ToolCall) and not _uses_round_trips(_able_context(call)):
+        if isinstance(call, ToolCall) and not _uses_round_trips(_asking_context(call)):
             return self._ask_now(call, prompt)
         return super().ask(prompt)
 
@@ -92,7 +92,7 @@ class ElicitationConfirmer(PausingConfirmer):
     async def hold(self, call: ToolCall, prompt: Prompt) -> StoredRequest:
         if "generator" in call.kind:
             raise Refusal("error", "a generator cannot ask through elicitation; return a list")
-        request, reply = prompt.request, (_able_context(call).input_responses or {}).get(KEY)
+        request, reply = prompt.request, (_asking_context(call).input_responses or {}).get(KEY)
         ticket = await self.ticket_for(call, prompt, _pausing.digest_of(call))
         if prompt.stored and isinstance(reply, ElicitResult):
             return ticket.stored(answer=_form.decision(request, reply.action, reply.content))
@@ -110,11 +110,12 @@ def _context_of(call: ToolCall) -> Any:
     return next((v for v in call.context if is_one_of(type(v), _CONTEXTS)), None)
 
 
-def _able_context(call: ToolCall) -> Any:
+def _asking_context(call: ToolCall) -> Any:
+    """The call's context. Raises a `Refusal` if no form can be sent through it."""
     context = _context_of(call)
     if context is None:
         raise Refusal("error", "ElicitationConfirmer needs the tool to take ctx: Context")
-    # Before the capabilities, which a stateless server never learns, so the client gets no blame.
+    # First, since a stateless server never learns the client's capabilities, and would blame it.
     if not _uses_round_trips(context) and not context.session.can_send_request:
         raise Refusal(
             "error",

@@ -12,18 +12,10 @@ from google.adk.tools.function_tool import FunctionTool
 
 from ... import Denied, Guard
 from .._catalog import Options
-from .checkpoint import (
-    Checkpoint,
-    Checkpoints,
-    Invocation,
-    Values,
-    as_instance_of,
-    hosted,
-    is_gated,
-)
+from .gates import Invocation, ToolGate, ToolGates, Values, as_instance_of, hosted, is_gated
 
 
-class _Adk(Checkpoint):
+class _Adk(ToolGate):
     def deny(self, denied: Denied) -> Any:
         return {"error": str(denied)}
 
@@ -53,30 +45,30 @@ def _guarded(tool: Any, guard: Guard, options: Options, declare: Callable[..., _
     if inspect.isasyncgenfunction(function):
         # A live run calls a streaming tool's function directly.
         raise TypeError(f"{tool.name} streams, so protect cannot guard it. Decorate its function")
-    checkpoint = declare(tool.name, tool.description, _schema_of(tool))
+    gate = declare(tool.name, tool.description, _schema_of(tool))
 
     async def run_async(*, args: Values, tool_context: Any) -> Any:
         runner = tool
         call = Invocation(args, lambda v: runner.run_async(args=v, tool_context=tool_context))
         if function:
-            values, errors = _converted(tool, checkpoint, args)
+            values, errors = _converted(tool, gate, args)
             if errors:
                 return tool._build_validation_error_response(errors)
             # A second conversion could change a value after it was approved.
             runner = copy.copy(tool)
             runner._preprocess_args_with_validation = lambda values: (values, [])
             call = call._replace(values=values, validate=partial(_validated, tool))
-        return await checkpoint.arun(call._replace(context=tool_context))
+        return await gate.arun(call._replace(context=tool_context))
 
     guarded = copy.copy(tool)
-    guarded.run_async = checkpoint.mark(run_async)
+    guarded.run_async = gate.mark(run_async)
     if function:
-        guarded.func = checkpoint.around(function, tool._ignore_params)
+        guarded.func = gate.around(function, tool._ignore_params)
         guarded._get_declaration = tool._get_declaration
     return guarded
 
 
-def _converted(tool: Any, checkpoint: _Adk, args: Values) -> tuple[Values, list[str]]:
+def _converted(tool: Any, gate: _Adk, args: Values) -> tuple[Values, list[str]]:
     """The model's arguments as the function would get them, and ADK's objections to them."""
     parameters = inspect.signature(tool.func).parameters
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
@@ -87,7 +79,7 @@ def _converted(tool: Any, checkpoint: _Adk, args: Values) -> tuple[Values, list[
             if (takes_any or name in parameters) and name not in tool._ignore_params
         }
     )
-    return checkpoint.bind(tool.func, (), values).values, errors
+    return gate.bind(tool.func, (), values).values, errors
 
 
 def _validated(tool: Any, values: Values) -> Any:
@@ -106,17 +98,17 @@ def _schema_of(tool: BaseTool) -> Any:
 
 
 def adapt_toolset(toolset: BaseToolset, guard: Guard, options: Options) -> Any:
-    checkpoints = Checkpoints(_Adk, guard, options)
+    gates = ToolGates(_Adk, guard, options)
     kind: Any = type(toolset)
-    if is_gated(kind.get_tools, guard, checkpoints.options):
+    if is_gated(kind.get_tools, guard, gates.options):
         return toolset
 
     def guarded(tool: BaseTool) -> Any:
-        return _guarded(tool, guard, checkpoints.options, checkpoints.get)
+        return _guarded(tool, guard, gates.options, gates.get)
 
     # The original does the listing, so that the caches which the two share hold only its tools.
     class Guarded(kind):  # type: ignore[misc]
-        @checkpoints.mark
+        @gates.mark
         async def get_tools(self, readonly_context: Any = None) -> list[BaseTool]:
             return list(map(guarded, await toolset.get_tools(readonly_context)))
 

@@ -21,13 +21,13 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from ... import Guard
 from ...ext import value_at
 from .._catalog import Options
-from .checkpoint import Checkpoint, Invocation, Values, is_gated, refuse_overrides
+from .gates import Invocation, ToolGate, Values, is_gated, refuse_overrides
 
 _CALL_ID = "hitlguard call id"
 """The keyword that takes the id to `_run`, which LangChain does not give it."""
 
 
-class _LangChain(Checkpoint):
+class _LangChain(ToolGate):
     original: BaseTool
 
     def as_result(self, value: Any, call: Invocation) -> Any:
@@ -65,8 +65,8 @@ def adapt(tool: BaseTool, guard: Guard, options: Options) -> BaseTool:
     refuse_overrides(tool, [BaseTool, StructuredTool, Tool], "invoke", "ainvoke", "run", "arun")
     schema = convert_to_openai_tool(tool)["function"].get("parameters")
     server = value_at(tool.metadata, "mcp.server.name")
-    checkpoint = _LangChain(guard, options, tool.name, tool.description, schema, server)
-    checkpoint.original = tool
+    gate = _LangChain(guard, options, tool.name, tool.description, schema, server)
+    gate.original = tool
     marked = _marked_as_injected(tool) - set(options.get("show", ()))
     # Without an `_arun` of its own, a tool is given what its `_run` asks for.
     async_entry = kind._run if kind._arun is BaseTool._arun else kind._arun
@@ -76,7 +76,7 @@ def adapt(tool: BaseTool, guard: Guard, options: Options) -> BaseTool:
         like = function if function and isinstance(tool, StructuredTool) else entry.__get__(tool)
         injected = marked | _added_for(entry, "run_manager")
         injected |= {n for n in tool._injected_args_keys if call_id and kwargs.get(n) == call_id}
-        call = checkpoint.bind(method, args, kwargs, injected=injected, like=like)
+        call = gate.bind(method, args, kwargs, injected=injected, like=like)
 
         def validate(values: Values) -> Any:
             return tool._parse_input({**kwargs, **values}, call_id)
@@ -85,12 +85,12 @@ def adapt(tool: BaseTool, guard: Guard, options: Options) -> BaseTool:
 
     @wraps(kind._run)
     def _run(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return checkpoint.run(bind(tool._run, kind._run, args, kwargs, functions.get("func")))
+        return gate.run(bind(tool._run, kind._run, args, kwargs, functions.get("func")))
 
     @wraps(async_entry)
     async def _arun(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         function = functions.get("coroutine") or functions.get("func")
-        return await checkpoint.arun(bind(tool._arun, async_entry, args, kwargs, function))
+        return await gate.arun(bind(tool._arun, async_entry, args, kwargs, function))
 
     def _to_args_and_kwargs(self: Any, tool_input: Any, tool_call_id: str | None) -> Any:
         args, kwargs = tool._to_args_and_kwargs(tool_input, tool_call_id)
@@ -98,15 +98,15 @@ def adapt(tool: BaseTool, guard: Guard, options: Options) -> BaseTool:
 
     methods = {
         "__module__": __name__,
-        "_run": checkpoint.mark(_run),
-        "_arun": checkpoint.mark(_arun),
+        "_run": gate.mark(_run),
+        "_arun": gate.mark(_arun),
         "_to_args_and_kwargs": _to_args_and_kwargs,
         # A sync tool's own `ainvoke` would wait in a thread, which no cancellation reaches.
         "ainvoke": BaseTool.ainvoke,
     }
     guarded = tool.model_copy(
         update={
-            name: checkpoint.around(function, marked | _added_for(function, "callbacks"))
+            name: gate.around(function, marked | _added_for(function, "callbacks"))
             for name, function in functions.items()
         }
     )

@@ -27,7 +27,7 @@ from pydantic_core import to_json
 from ... import Guard
 from ...ext import value_at
 from .._catalog import Options
-from .checkpoint import Checkpoint, Checkpoints, Invocation, Values, as_instance_of, is_gated
+from .gates import Invocation, ToolGate, ToolGates, Values, as_instance_of, is_gated
 
 _CONTEXT = "hitlguard_context"
 _calling: ContextVar[Any] = ContextVar("hitlguard_mcp_context", default=None)
@@ -37,7 +37,7 @@ class _Message(str):
     """Text for the model, where the tool's output schema has no room for it."""
 
 
-class _Function(Checkpoint):
+class _Function(ToolGate):
     is_typed = False
 
     def as_result(self, value: Any, call: Invocation) -> Any:
@@ -56,7 +56,7 @@ class _Function(Checkpoint):
         return f"{result}\n{note}"
 
 
-class _Remote(Checkpoint):
+class _Remote(ToolGate):
     def as_result(self, value: Any, call: Invocation) -> Any:
         if isinstance(value, CallToolResult):
             return value
@@ -84,24 +84,22 @@ def adapt(tool: FunctionTool, guard: Guard, options: Options) -> FunctionTool:
     if any(is_gated(each, guard, options) for each in beneath):
         return tool
     server = value_at(tool, "_tool_origin.mcp_server_name")
-    checkpoint = _Function(
-        guard, options, tool.name, tool.description, tool.params_json_schema, server
-    )
+    gate = _Function(guard, options, tool.name, tool.description, tool.params_json_schema, server)
     if tool.output_json_schema is not None:
-        checkpoint.is_typed = True
+        gate.is_typed = True
         own = tool.tool_output_guardrails or ()
         guarded.tool_output_guardrails = [*own, ToolOutputGuardrail(_pass_message)]
     if function is None or inspect.isclass(function):
-        setattr(holder, entry, _around_json(checkpoint, getattr(holder, entry)))
+        setattr(holder, entry, _around_json(gate, getattr(holder, entry)))
         return guarded
-    stand_in = _around_function(checkpoint, function, tool._output_type_adapter)
-    rebuilt = function_tool(stand_in, name_override=tool.name, strict_mode=tool.strict_json_schema)
+    wrapper = _around_function(gate, function, tool._output_type_adapter)
+    rebuilt = function_tool(wrapper, name_override=tool.name, strict_mode=tool.strict_json_schema)
     guarded.on_invoke_tool = rebuilt.on_invoke_tool
     # Copying binds the new invoker to this tool, and so to its `failure_error_function`.
     return copy.copy(guarded)
 
 
-def _around_function(checkpoint: Checkpoint, function: Any, output: Any) -> Callable[..., Any]:
+def _around_function(gate: ToolGate, function: Any, output: Any) -> Callable[..., Any]:
     """An async function with the same parameters and the context. It gets validated arguments."""
     target = function if inspect.isroutine(function) else function.__call__
     hints = get_type_hints(target, include_extras=True)
@@ -116,11 +114,11 @@ def _around_function(checkpoint: Checkpoint, function: Any, output: Any) -> Call
         )
         return output.validate_python(result) if output else result
 
-    async def stand_in(context: Any, /, *args: Any, **kwargs: Any) -> Any:
+    async def wrapper(context: Any, /, *args: Any, **kwargs: Any) -> Any:
         args = (context, *args) if schema.takes_context else args
         injected = [parameters[0].name] if schema.takes_context else []
-        call = checkpoint.bind(body, args, kwargs, injected=injected, like=target)
-        return await checkpoint.arun(call._replace(context=context, validate=validate))
+        call = gate.bind(body, args, kwargs, injected=injected, like=target)
+        return await gate.arun(call._replace(context=context, validate=validate))
 
     def validate(values: Values) -> Values:
         return dict(schema.params_pydantic_model.model_validate(values, by_name=True))
@@ -129,14 +127,14 @@ def _around_function(checkpoint: Checkpoint, function: Any, output: Any) -> Call
         added = inspect.Parameter(_CONTEXT, inspect.Parameter.POSITIONAL_ONLY)
         signature = signature.replace(parameters=[added, *parameters])
         hints[_CONTEXT] = ToolContext
-    vars(stand_in)["__signature__"], stand_in.__annotations__ = signature, hints
-    return checkpoint.mark(stand_in)
+    vars(wrapper)["__signature__"], wrapper.__annotations__ = signature, hints
+    return gate.mark(wrapper)
 
 
-def _around_json(checkpoint: Checkpoint, invoke: Callable[..., Any]) -> Callable[..., Any]:
+def _around_json(gate: ToolGate, invoke: Callable[..., Any]) -> Callable[..., Any]:
     """For a tool that parses its own input. It gets the approved values, written out anew."""
 
-    async def stand_in(context: ToolContext[Any], text: str) -> Any:
+    async def wrapper(context: ToolContext[Any], text: str) -> Any:
         def body(values: Values) -> Any:
             context.tool_arguments = json.dumps(values)
             return invoke(context, context.tool_arguments)
@@ -146,10 +144,10 @@ def _around_json(checkpoint: Checkpoint, invoke: Callable[..., Any]) -> Callable
         except ValueError:
             values = None
         if not isinstance(values, dict):
-            return f"The call to {checkpoint.tool.name} did not run: give it one JSON object."
-        return await checkpoint.arun(Invocation(values, body, context=context))
+            return f"The call to {gate.tool.name} did not run: give it one JSON object."
+        return await gate.arun(Invocation(values, body, context=context))
 
-    return checkpoint.mark(stand_in)
+    return gate.mark(wrapper)
 
 
 def _pass_message(data: Any) -> ToolGuardrailFunctionOutput:
@@ -160,9 +158,9 @@ def _pass_message(data: Any) -> ToolGuardrailFunctionOutput:
 
 
 def adapt_server(server: MCPServer, guard: Guard, options: Options) -> Any:
-    checkpoints = Checkpoints(_Remote, guard, options)
+    gates = ToolGates(_Remote, guard, options)
     kind: Any = type(server)
-    if is_gated(kind.call_tool, guard, checkpoints.options):
+    if is_gated(kind.call_tool, guard, gates.options):
         return server
 
     class Guarded(kind):  # type: ignore[misc]
@@ -183,17 +181,17 @@ def adapt_server(server: MCPServer, guard: Guard, options: Options) -> Any:
         async def list_tools(self, *args: Any, **kwargs: Any) -> Any:
             tools = await super().list_tools(*args, **kwargs)
             for tool in tools:
-                checkpoints.get(tool.name, tool.description, tool.input_schema, _name_of(self))
+                gates.get(tool.name, tool.description, tool.input_schema, _name_of(self))
             return tools
 
-        @checkpoints.mark
+        @gates.mark
         async def call_tool(
             self, tool_name: str, arguments: Values | None, *args: Any, **kwargs: Any
         ) -> Any:
             send = super().call_tool
-            checkpoint = checkpoints.named(tool_name, _name_of(self))
+            gate = gates.named(tool_name, _name_of(self))
             call = Invocation(arguments or {}, lambda v: send(tool_name, v, *args, **kwargs))
-            return await checkpoint.arun(call._replace(context=_calling.get()))
+            return await gate.arun(call._replace(context=_calling.get()))
 
     return as_instance_of(Guarded, server)
 

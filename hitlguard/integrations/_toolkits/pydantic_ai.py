@@ -20,13 +20,14 @@ from pydantic_ai.toolsets import (
 from ... import Denied, Guard
 from ...ext import is_one_of, value_at
 from .._catalog import Options
-from .checkpoint import Checkpoint, Checkpoints, Invocation, Values, awaited, is_gated
+from .gates import Invocation, ToolGate, ToolGates, Values, awaited, is_gated
 
-_PASSING = "pydantic_ai.toolsets.", __name__
+# The modules whose wrapper toolsets pass every call on to the toolset that they wrap.
+_PASS_THROUGH_MODULES = "pydantic_ai.toolsets.", __name__
 _EXTERNAL = "cannot be guarded: the application runs an external tool, after the run has ended"
 
 
-class _PydanticAI(Checkpoint):
+class _PydanticAI(ToolGate):
     def deny(self, denied: Denied) -> Any:
         raise ToolFailed(str(denied)) from denied
 
@@ -42,32 +43,32 @@ def adapt(tool: Tool[Any], guard: Guard, options: Options) -> Tool[Any]:
     schema = tool.function_schema
     if is_gated(schema.function, guard, options):
         return tool
-    checkpoint = _PydanticAI(guard, options, tool.name, tool.description, schema.json_schema)
+    gate = _PydanticAI(guard, options, tool.name, tool.description, schema.json_schema)
     check = schema.adapt_args_validator(tool.args_validator)
 
     async def call(_: object, values: Values, context: RunContext[Any]) -> Any:
-        values = checkpoint.bind(schema.function, (), values).values
+        values = gate.bind(schema.function, (), values).values
         validate = _validation(schema.validator, check, context)
         call = Invocation(values, lambda v: schema.call(v, context), None, context, validate)
-        return await checkpoint.arun(call)
+        return await gate.arun(call)
 
     guarded = copy.copy(tool)
     guarded.function_schema = own = copy.copy(schema)
-    guarded.function = own.function = checkpoint.around(schema.function)
+    guarded.function = own.function = gate.around(schema.function)
     vars(own)["call"] = MethodType(call, own)
     return guarded
 
 
 @dataclass
 class GuardedToolset(WrapperToolset[Any]):
-    checkpoints: Checkpoints[_PydanticAI] = field(repr=False)
+    gates: ToolGates[_PydanticAI] = field(repr=False)
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         tools = await super().get_tools(ctx)
         for name, tool in tools.items():
             if tool.tool_def.kind == "external":
                 raise TypeError(f"{name} {_EXTERNAL}")
-            self._checkpoint(name, tool)
+            self._gate_of(name, tool)
         return tools
 
     async def call_tool(
@@ -76,26 +77,26 @@ class GuardedToolset(WrapperToolset[Any]):
         def body(values: Values) -> Any:
             return self.wrapped.call_tool(name, values, ctx, tool)
 
-        if (checkpoint := self._checkpoint(name, tool)) is None:
+        if (gate := self._gate_of(name, tool)) is None:
             return await body(tool_args)
         if function := _route(self.wrapped, tool).function:
-            tool_args = checkpoint.bind(function, (), tool_args).values
+            tool_args = gate.bind(function, (), tool_args).values
         validate = _validation(tool.args_validator, tool.args_validator_func, ctx)
-        return await checkpoint.arun(Invocation(tool_args, body, None, ctx, validate))
+        return await gate.arun(Invocation(tool_args, body, None, ctx, validate))
 
-    def _checkpoint(self, name: str, tool: ToolsetTool[Any]) -> _PydanticAI | None:
-        """None for a tool that the guard meets further in."""
-        guard, options = self.checkpoints.guard, self.checkpoints.options
+    def _gate_of(self, name: str, tool: ToolsetTool[Any]) -> _PydanticAI | None:
+        """None for a tool that the guard already gates, inside the wrapped toolset."""
+        guard, options = self.gates.guard, self.gates.options
         toolsets, function = _route(self.wrapped, tool)
-        # An application's own wrapper may add tools, whose calls go no further in.
-        passed = takewhile(lambda each: type(each).__module__.startswith(_PASSING), toolsets)
-        inner = [each.checkpoints for each in passed if isinstance(each, GuardedToolset)]
+        # An application's own wrapper may add tools, which never reach an inner gate.
+        passed = takewhile(lambda t: type(t).__module__.startswith(_PASS_THROUGH_MODULES), toolsets)
+        inner = [each.gates for each in passed if isinstance(each, GuardedToolset)]
         if is_gated(function, guard, options) or any(c.is_gated(guard, options) for c in inner):
             return None
         source, server, found = toolsets[-1], None, tool.tool_def
         if is_one_of(source, (("pydantic_ai", "MCPToolset"),)):
             server = source.id or value_at(source, "server_info.name")
-        return self.checkpoints.get(name, found.description, found.parameters_json_schema, server)
+        return self.gates.get(name, found.description, found.parameters_json_schema, server)
 
 
 def adapt_toolset(toolset: AbstractToolset[Any], guard: Guard, options: Options) -> Any:
@@ -104,12 +105,10 @@ def adapt_toolset(toolset: AbstractToolset[Any], guard: Guard, options: Options)
             raise TypeError(f"an ExternalToolset {_EXTERNAL}")
 
     toolset.apply(refuse_external)
-    checkpoints = Checkpoints(_PydanticAI, guard, options)
-    if isinstance(toolset, GuardedToolset) and toolset.checkpoints.is_gated(
-        guard, checkpoints.options
-    ):
+    gates = ToolGates(_PydanticAI, guard, options)
+    if isinstance(toolset, GuardedToolset) and toolset.gates.is_gated(guard, gates.options):
         return toolset
-    return GuardedToolset(toolset, checkpoints)
+    return GuardedToolset(toolset, gates)
 
 
 class _Route(NamedTuple):

@@ -13,12 +13,12 @@ from smolagents import Tool  # type: ignore[import-untyped]
 from ... import Denied, Guard
 from ...ext import Origin, register_context, value_at
 from .._catalog import Options
-from .checkpoint import Checkpoint, Invocation, is_gated, refuse_overrides
+from .gates import Invocation, ToolGate, is_gated, refuse_overrides
 
 _EXECUTOR = "smolagents.local_python_executor"
 
 
-class _Smolagents(Checkpoint):
+class _Smolagents(ToolGate):
     def deny(self, denied: Denied) -> Any:
         # After a returned denial, the rest of the model's code would run as after a success.
         raise denied
@@ -67,7 +67,7 @@ def adapt(tool: Any, guard: Guard, options: Options) -> Any:
         return tool
     refuse_overrides(tool, [Tool], "__call__")
     schema = {"properties": {name: _schema_of(input) for name, input in tool.inputs.items()}}
-    checkpoint = _Smolagents(guard, options, tool.name, tool.description, schema)
+    gate = _Smolagents(guard, options, tool.name, tool.description, schema)
 
     def body(*args: Any, **kwargs: Any) -> Any:
         if not tool.is_initialized:
@@ -76,8 +76,8 @@ def adapt(tool: Any, guard: Guard, options: Options) -> Any:
 
     @wraps(function)
     def forward(*args: Any, **kwargs: Any) -> Any:
-        call = checkpoint.bind(body, args, kwargs, like=function)
-        return checkpoint.run(call._replace(context=CodeStep()))
+        call = gate.bind(body, args, kwargs, like=function)
+        return gate.run(call._replace(context=CodeStep()))
 
     def to_dict() -> NoReturn:
         raise TypeError(
@@ -86,7 +86,7 @@ def adapt(tool: Any, guard: Guard, options: Options) -> Any:
         )
 
     guarded = copy.copy(tool)
-    guarded.forward, guarded.to_dict = checkpoint.mark(forward), to_dict
+    guarded.forward, guarded.to_dict = gate.mark(forward), to_dict
     guarded.is_initialized = True
     return guarded
 

@@ -13,14 +13,13 @@ from ...ext import Authorization, DeclaredTool, Permit, Suspension, is_guarded
 from .._catalog import Catalog, Options, declare
 from .._edits import describe_edit, report_edit
 
-C = TypeVar("C", bound="Checkpoint")
+C = TypeVar("C", bound="ToolGate")
 F = TypeVar("F", bound=Callable[..., Any])
 
 Values = dict[str, Any]
 
 _SCALARS = (str, int, float, bool, type(None))
-_stand_ins: WeakKeyDictionary[Callable[..., Any], "DeclaredTool | Checkpoints[Any]"]
-_stand_ins = WeakKeyDictionary()
+_wrappers = WeakKeyDictionary[Callable[..., Any], "DeclaredTool | ToolGates[Any]"]()
 
 
 class Invocation(NamedTuple):
@@ -35,8 +34,8 @@ class Invocation(NamedTuple):
     """Returns edited values in the tool's own types, or raises. For `arun` it may be async."""
 
 
-class Checkpoint:
-    """The gate of one tool. A subclass says how its framework tells things to the model."""
+class ToolGate:
+    """The gate of one tool. A subclass says how its framework reports a denial or an edit."""
 
     def __init__(
         self,
@@ -59,7 +58,7 @@ class Checkpoint:
         return str(denied)
 
     def as_result(self, value: Any, call: Invocation) -> Any:
-        """Give what stands for a call that did not run the form that the framework expects."""
+        """Turn the reply to a call that did not run into a result that the framework takes."""
         return value
 
     def add_note(self, result: Any, note: str, call: Invocation) -> Any:
@@ -149,10 +148,10 @@ class Checkpoint:
         is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
         return self.mark(wraps(function)(suspending if is_async else blocking))
 
-    def mark(self, stand_in: F) -> F:
-        """Let `is_gated` know that this function leads here."""
-        _stand_ins[stand_in] = self.tool
-        return stand_in
+    def mark(self, wrapper: F) -> F:
+        """Let `is_gated` know that this function's calls come through this gate."""
+        _wrappers[wrapper] = self.tool
+        return wrapper
 
     def _authorize(self, call: Invocation) -> Authorization:
         return self.tool.authorize(call.values, call_id=call.call_id, context=call.context)
@@ -191,8 +190,8 @@ def _take_edit(permit: Permit, validated: Values) -> None:
         permit.arguments[name] = validated[name]
 
 
-class Checkpoints(Catalog[C]):
-    """Those of a toolset."""
+class ToolGates(Catalog[C]):
+    """The gates of a toolset's or a server's tools."""
 
     def __init__(self, kind: type[C], guard: Guard, options: Options) -> None:
         # A toolset's key in a dict cannot be the name of each tool, so it names their server.
@@ -201,10 +200,10 @@ class Checkpoints(Catalog[C]):
             own["server"] = options["name"]
         super().__init__(kind, guard, own)
 
-    def mark(self, stand_in: F) -> F:
-        """Let `is_gated` know that this function leads to one of these."""
-        _stand_ins[stand_in] = self
-        return stand_in
+    def mark(self, wrapper: F) -> F:
+        """Let `is_gated` know that this function's calls come through one of these gates."""
+        _wrappers[wrapper] = self
+        return wrapper
 
     def is_gated(self, guard: Guard, options: Options) -> bool:
         if self.guard is guard and any(
@@ -215,10 +214,10 @@ class Checkpoints(Catalog[C]):
 
 
 def is_gated(function: Any, guard: Guard, options: Options) -> bool:
-    """Whether the guard already stands before this function, as a decorator or a checkpoint."""
+    """Whether the guard already gates this function, by a decorator or an adapter."""
     plain = getattr(function, "__func__", function)
-    known = _stand_ins.get(plain) if inspect.isfunction(plain) else None
-    if isinstance(known, Checkpoints):
+    known = _wrappers.get(plain) if inspect.isfunction(plain) else None
+    if isinstance(known, ToolGates):
         return known.is_gated(guard, options)
     return is_guarded(known or function, guard, options)
 
@@ -231,7 +230,7 @@ def hosted(tool: object, *_: object) -> Any:
 
 
 def refuse_overrides(tool: object, bases: Collection[type], *methods: str) -> None:
-    """Raise if a tool replaces a method of its framework that leads to the checkpoint."""
+    """Raise if a tool replaces a method of its framework through which calls reach the gate."""
     for method in methods:
         own = getattr(getattr(tool, method), "__func__", None)
         if all(own is not getattr(base, method) for base in bases):
@@ -242,7 +241,7 @@ def refuse_overrides(tool: object, bases: Collection[type], *methods: str) -> No
 
 
 def as_instance_of(subclass: type, original: Any) -> Any:
-    """The same object under a subclass's methods. Both use, open and close one connection."""
+    """An object with a subclass's methods that shares the original's attributes and connection."""
     for name in vars(original).keys() & vars(subclass).keys():
         if inspect.isfunction(vars(subclass)[name]):
             raise TypeError(f"{type(original).__name__} cannot be guarded: its {name} was replaced")
