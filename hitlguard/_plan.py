@@ -181,9 +181,7 @@ class Plan(DryRun):
             raise
         finally:
             for permit in permits:
-                permit.finish(None, failure)
-                if isinstance(failure, Exception | None):
-                    await bodies.flush(permit, waiter)
+                await bodies.afinish(permit, None, failure, waiter)
 
     async def _seek_approval(self, waiter: Waiter, permits: list[Permit]) -> dict[int, Decision]:
         """Ask each confirmer, and return its approval by the numbers of its steps."""

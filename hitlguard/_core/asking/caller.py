@@ -39,8 +39,6 @@ class Caller:
     This base is all there is when the user's own code calls a confirmer with a bare request.
     """
 
-    __slots__ = ("claims", "waiter")
-
     def __init__(self, waiter: Waiter) -> None:
         self.waiter = waiter
         self.claims: tuple[Claim, ...] = ()
@@ -82,11 +80,6 @@ class Caller:
 
 class ToolCall(Caller):
     """The caller behind a guarded call."""
-
-    __slots__ = (
-        *("_hold_no", "_rejections_heard", "_sessions"),
-        *("call", "handle", "no", "recorder", "state", "stored", "timeout"),
-    )
 
     def __init__(
         self,

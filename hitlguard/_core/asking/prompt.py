@@ -21,12 +21,6 @@ _log = logging.getLogger("hitlguard")
 class Prompt:
     """Its plain methods may be called from any thread. Await the others only inside `ask`."""
 
-    __slots__ = (
-        *("_ballot", "_closers", "_failure", "_is_closed", "_is_touched", "_lock", "_news"),
-        *("_revise", "approvers", "caller", "deadline", "earlier_edits", "needed", "stored"),
-        "has_whole_time",
-    )
-
     def __init__(
         self,
         request: Request,

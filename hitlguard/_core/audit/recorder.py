@@ -22,6 +22,7 @@ from .listeners import Listeners, log
 from .telemetry import INTERNAL, Channel, ToolSignals
 
 _MAX_NOTES = 100
+_FREE_TEXT = frozenset(["by", "reason", "impact", "summary"])
 _NO_SPAN = nullcontext()
 
 
@@ -232,19 +233,19 @@ class Recorder:
         outcome: str | None = None,
         *,
         notice: bool = False,
-        time: datetime | None = None,
-        by: str | None = None,
-        reason: str | None = None,
-        impact: str | None = None,
-        summary: str | None = None,
         before: AuditCopy | None = None,
-        response_ms: float | None = None,
-        triggers: tuple[str, ...] = (),
-        error: str | None = None,
-        votes: tuple[str, ...] = (),
-        preview_digest: str | None = None,
+        time: datetime | None = None,
+        **details: Any,
     ) -> None:
-        call, session, copy = self.call, self.call.session, self.copy_arguments()
+        """`details` are the fields of the event that only some types have."""
+        call, copy = self.call, self.copy_arguments()
+        for name, value in details.items():
+            if value and name in _FREE_TEXT:
+                details[name] = sentence(value)
+        if call.session:
+            details.update(session_id=call.session.id, user=call.session.user)
+        if before:
+            details["arguments_before"] = before.at_tier(self.tier)
         event = AuditEvent(
             type,
             time or now(),
@@ -252,22 +253,11 @@ class Recorder:
             call.tool.name,
             self.tier,
             copy.at_tier(self.tier),
-            session_id=session.id if session else None,
-            user=session.user if session else None,
             server=call.tool.server,
             call_id=call.call_id,
             promoted_by=self.promoted_by,
             outcome=outcome,
-            by=by and sentence(by),
-            reason=reason and sentence(reason),
-            impact=impact and sentence(impact),
-            summary=summary and sentence(summary),
-            arguments_before=before.at_tier(self.tier) if before else None,
-            response_ms=response_ms,
-            triggers=triggers,
-            error=error,
-            votes=votes,
-            preview_digest=preview_digest,
+            **details,
         )
         self.pending_writes += self._listeners.emit(
             event, self._channel, notice, copy, before, self.is_shown

@@ -58,12 +58,15 @@ class Gate:
         self.call = recorder.call = call
         settings.check_process()
 
+        # Read the session, and look for an earlier request.
         heard = settings.sessions.rejections_heard
         has_past = settings.sessions.may_know_any or settings.confirmer.durable
         earlier = await self._look_back(approval) if has_past else approval
         was_asked = bool(earlier) and not approval
         if earlier and earlier.stored.is_for_other_call:
             earlier = None
+
+        # Assess. A no that this process has heard since the session was read counts too.
         findings = await self._reserve(earlier) if settings.totals else []
         unfinished = []
         for rule in settings.rules:
@@ -78,6 +81,7 @@ class Gate:
         for kind, reason in settings.sessions.alerts(call.session, call.tool.name):
             recorder.alert(kind, reason)
 
+        # A stop and a dry run also hold back a call that its rule exempts.
         if assessment.tier > 1 or settings.tier > 1 or earlier:
             if self.history.is_stopped:
                 raise Refusal("stopped")
@@ -89,9 +93,10 @@ class Gate:
                 raise Suspended("planned", Suspension(result=plan.add(held)))
         if assessment.tier == 3 or earlier:
             return await self._ask(assessment, earlier)
+
         recorder.allowed(is_last_record=not reports_end)
         if assessment.tier == 2 and recorder.pending_writes:
-            self._propose()
+            self._propose()  # Notes the values, which could change while the record is written.
             await recorder.flush(self.waiter, settings.patience)
             await self.check_again(self.waiter)
         return Permit(call, recorder)
@@ -178,6 +183,7 @@ class Gate:
             if self.reservation:
                 await self.reservation.release(waiter, None)
                 await self._reserve(None)
+
         await self.check_again(waiter)
         for claim in caller.claims:
             await claim.take(caller)
@@ -186,6 +192,8 @@ class Gate:
         if offer:
             recorder.note(f"remembered: {offer.text}")
         recorder.approved(yes, self.call)
+
+        # The claim, the record and a preview all take time, so they are followed by a last check.
         if caller.claims or previews or offer or recorder.pending_writes:
             await recorder.flush_or_refuse(waiter, settings.patience)
             for proposal, digest in previews:

@@ -93,11 +93,6 @@ def _same_version(one: Request, other: Request) -> bool:
 class Ballot:
     """The votes on one request. `decision` is set once they settle it. Not thread-safe."""
 
-    __slots__ = (
-        *("_approvers", "_edits", "_needed", "_revise", "_voters"),
-        *("changes", "decision", "request", "votes"),
-    )
-
     def __init__(
         self,
         request: Request,

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from ..arguments.contexts import is_pause
 from ..arguments.signature import Arguments
 from ..asking.caller import ToolCall
 from ..audit.recorder import Recorder
@@ -32,17 +31,8 @@ class Permit:
         self._is_used = True
         return self.call.arguments()
 
-    def finish(self, result: Any = None, error: BaseException | None = None) -> None:
-        """Record how the body ended. The recorder may have writes to wait for afterwards."""
-        if error is None:
-            self.end("succeeded", result)
-        elif is_pause(error):
-            self.end("paused")
-        else:
-            outcome: EventType = "failed" if isinstance(error, Exception) else "cancelled"
-            self.end(outcome, error=type(error).__qualname__)
-
-    def end(self, outcome: EventType, result: Any = None, error: str | None = None) -> None:
+    def finish(self, outcome: EventType, result: Any = None, error: str | None = None) -> None:
+        """Record how the call ended. The recorder may have writes to wait for afterwards."""
         if not self._is_finished:
             self._is_finished = True
             self.recorder.finished(outcome, result, error)

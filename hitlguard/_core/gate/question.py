@@ -41,6 +41,7 @@ class Question:
     async def put(self, request: Request) -> Decision | NoAnswer:
         """Return a counted, timely yes, or silence on a waiting call. Anything else raises."""
         settings, caller, recorder = self._settings, self._caller, self._caller.recorder
+        # Behind other stages, a durable confirmer may never be reached.
         keeper = self._keeper if self._keeper is settings.confirmer else None
         self.request, is_new = request, not self._earlier
         if keeper and is_new:

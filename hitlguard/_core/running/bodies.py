@@ -7,8 +7,10 @@ from inspect import isawaitable
 from types import CoroutineType
 from typing import Any
 
+from ..arguments.contexts import is_pause
 from ..audit.listeners import log
 from ..base.errors import Denied, Suspension
+from ..base.records import EventType
 from ..gate.authorize import Gate
 from ..gate.call import BoundCall
 from ..gate.permit import Permit
@@ -17,6 +19,10 @@ from ..waiting.waiter import BLOCKING, Suspending, Waiter, complete
 from .admission import admit, refuse
 
 Body = Callable[..., Any]
+Failure = BaseException | str | None
+"""What a body raised, or a name for the kind of failure that it reported."""
+
+_MAX_ERROR = 200
 
 
 def run(call: BoundCall, body: Body, approval: Approval | None = None) -> Any:
@@ -162,21 +168,31 @@ async def areplay(call: BoundCall, approval: Approval) -> Any:
         return await arun(call, body, approval)
 
 
-def finish(permit: Permit, result: Any = None, error: BaseException | None = None) -> None:
-    permit.finish(result, error)
+def finish(permit: Permit, result: Any = None, error: Failure = None) -> None:
+    _record_end(permit, result, error)
     if permit.recorder.pending_writes:
-        complete(flush(permit, BLOCKING))
+        complete(permit.recorder.flush(BLOCKING, permit.call.settings.patience))
 
 
-async def afinish(permit: Permit, result: Any = None, error: BaseException | None = None) -> None:
-    permit.finish(result, error)
+async def afinish(
+    permit: Permit, result: Any = None, error: Failure = None, waiter: Waiter | None = None
+) -> None:
+    _record_end(permit, result, error)
     # A cancelled caller is not kept waiting. Its record is still written.
-    if permit.recorder.pending_writes and isinstance(error, Exception | None):
-        await flush(permit, Suspending())
+    if permit.recorder.pending_writes and isinstance(error, Exception | str | None):
+        await permit.recorder.flush(waiter or Suspending(), permit.call.settings.patience)
 
 
-async def flush(permit: Permit, waiter: Waiter) -> None:
-    await permit.recorder.flush(waiter, permit.call.settings.patience)
+def _record_end(permit: Permit, result: Any, error: Failure) -> None:
+    if error is None:
+        permit.finish("succeeded", result)
+    elif isinstance(error, str):
+        permit.finish("failed", error=error[:_MAX_ERROR].encode("ascii", "replace").decode())
+    elif is_pause(error):
+        permit.finish("paused")
+    else:
+        outcome: EventType = "failed" if isinstance(error, Exception) else "cancelled"
+        permit.finish(outcome, error=type(error).__qualname__)
 
 
 def instead_of(call: BoundCall, why: Denied | Suspension, approval: Approval | None = None) -> Any:

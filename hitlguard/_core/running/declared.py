@@ -44,14 +44,10 @@ class Permit:
 
     def finish(self, result: Any = None, error: BaseException | str | None = None) -> None:
         """Record how the call ended. `error` is an exception, or a name for the kind of failure."""
-        self._end(result, error)
-        complete(bodies.flush(self._permit, BLOCKING))
+        bodies.finish(self._permit, result, error)
 
     async def afinish(self, result: Any = None, error: BaseException | str | None = None) -> None:
-        self._end(result, error)
-        # A cancelled caller is not kept waiting. Its record is still written.
-        if self._permit.recorder.pending_writes and isinstance(error, Exception | str | None):
-            await bodies.flush(self._permit, Suspending())
+        await bodies.afinish(self._permit, result, error)
 
     def apply_on_edit(self, result: Any) -> Any:
         """What the tool's `on_edit` makes of a result. Without an edit, the result itself."""
@@ -59,12 +55,6 @@ class Permit:
 
     async def aapply_on_edit(self, result: Any) -> Any:
         return await bodies.after_edit(self._permit, result, awaits=True)
-
-    def _end(self, result: Any, error: BaseException | str | None) -> None:
-        if isinstance(error, str):
-            self._permit.end("failed", error=error[:200].encode("ascii", "replace").decode())
-        else:
-            self._permit.finish(result, error)
 
 
 class Authorization(Awaitable[Permit]):
@@ -113,9 +103,8 @@ class Authorization(Awaitable[Permit]):
             raise granted.signal or granted
         self._granted = granted
         if not self._reports_end:
-            granted.end("allowed")
-            if granted.recorder.pending_writes:
-                await bodies.flush(granted, waiter)
+            granted.finish("allowed")
+            await granted.recorder.flush(waiter, self._call.settings.patience)
         return Permit(granted)
 
     def _enter(self, permit: Permit) -> Permit:
