@@ -52,20 +52,19 @@ def preview_of(
         return given
     if not isinstance(given, str | Diff):
         raise TypeError("a preview is text or a Diff")
-    parts = (
-        [given] if isinstance(given, str) else [f"{given.name or ''}", given.before, given.after]
-    )
-    whole = [wellformed(part) for part in parts]
+    parts = [given] if isinstance(given, str) else [given.before, given.after, given.name or ""]
+    whole = [wellformed(f"{part}") for part in parts]
     # Masked before the diff is made, because its prefixes would break up a secret of several lines.
     true = [scrub(part, secrets) for part in whole]
     masked = [mask(part) for part in true]
     if isinstance(given, str):
         text, is_diff = masked[0], False
-    elif is_diff := true[1] != true[2]:
-        text = unified_diff(true[1], true[2], masked[0], shown=(masked[1], masked[2]))
+    elif is_diff := true[0] != true[1]:
+        before, after, name = masked
+        text = unified_diff(true[0], true[1], name, shown=(before, after))
     else:
         change = "No change" if given.before == given.after else "Only secrets change"
-        text = f"{change}{f' in {masked[0]}' if masked[0] else ''}."
+        text = f"{change} in {masked[2]}." if given.name else f"{change}."
     is_masked = true != whole or (masked != true and MASK in text)
     return Preview(text, is_diff, _digest(true, masked), is_masked)
 
