@@ -8,10 +8,11 @@ import json
 import os
 import re
 import shlex
+from abc import ABC, abstractmethod
 from decimal import Decimal, InvalidOperation
 from pathlib import Path, PurePath
 from types import NoneType
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any
 
 from pydantic import StringConstraints, TypeAdapter, ValidationError
 from pydantic_core import SchemaError
@@ -36,15 +37,19 @@ class Unfit(ValueError):
     """Ends a sentence that starts with an argument's name. It never quotes the value."""
 
 
-class Condition(Protocol):
-    @property
-    def wanted(self) -> str:
-        """Ends a sentence such as "amount is ..."."""
+class Condition(ABC):
+    wanted: str
+    """Ends a sentence such as "amount is ..."."""
 
+    def __str__(self) -> str:
+        # A policy's digest holds this, so it must be the same in every process.
+        return self.wanted
+
+    @abstractmethod
     def holds(self, value: object) -> bool: ...
 
 
-class Between:
+class Between(Condition):
     def __init__(self, given: object) -> None:
         try:
             low, high = (Decimal(str(end)) for end in _items(given, "[0, 100]"))
@@ -59,7 +64,7 @@ class Between:
         return self._low <= _number(value) <= self._high
 
 
-class OneOf:
+class OneOf(Condition):
     def __init__(self, given: object) -> None:
         items = _items(given, "[dev, staging]")
         try:
@@ -76,7 +81,7 @@ class OneOf:
         return (kind, value) in self._choices
 
 
-class Matches:
+class Matches(Condition):
     def __init__(self, given: object) -> None:
         if not isinstance(given, str) or not given:
             raise ValueError("needs one regular expression in quotes, such as 'agent/[a-z-]+'")
@@ -99,7 +104,7 @@ class Matches:
         return True
 
 
-class Inside:
+class Inside(Condition):
     def __init__(self, given: object, base: str) -> None:
         if not isinstance(given, str | PurePath) or not str(given):
             raise ValueError("needs one folder, such as ./work")
@@ -129,7 +134,7 @@ class Inside:
         return True
 
 
-class Commands:
+class Commands(Condition):
     def __init__(self, given: object) -> None:
         items = _items(given, '["git status", "ls *"]')
         self._commands: list[tuple[list[str], bool]] = []

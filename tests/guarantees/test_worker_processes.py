@@ -9,7 +9,8 @@ POOL = """
 import multiprocessing, sys
 from hitlguard import Guard, Policy, configure, requires_confirmation
 
-own = Guard(policy=Policy(default_tier=1))
+# A condition is an object, yet the worker must recognise this as its parent's earlier policy.
+own = Guard(policy=Policy(tools={"pay": {"tier": 3, "unless": {"amount": {"between": [0, 9]}}}}))
 
 def drop():
     return "ran"
