@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from ..base.text import wellformed
 from .redaction import may_hold_credential, redact, redact_start, redact_value
-from .secrets import scrub
+from .secrets import FEW, scrub
 from .views import Treatments, View, digest
 
 MAX_SENTENCE = 1000
@@ -21,8 +21,6 @@ MAX_DEPTH = 20
 _MAX_INT_BITS = 600
 # Up to this length a text is masked whole, and so always has a digest.
 _MAX_MASKED_WHOLE = 20_000
-# Each secret costs one search of an argument's JSON.
-_FEW_SECRETS = 100
 
 
 class Size(NamedTuple):
@@ -32,8 +30,7 @@ class Size(NamedTuple):
     tail: int
 
 
-_SHORTEST_CUT = 200
-SHORT = Size(_SHORTEST_CUT, 0)
+SHORT = Size(200, 0)
 LONG = Size(1000, 1000)
 
 
@@ -79,29 +76,30 @@ class AuditCopy:
             return {"*": _cut_text(_json(self.whole), size)}
         copy = {}
         for name, value in view.arguments.items():
-            if type(value) is str and len(value) <= _SHORTEST_CUT and not view.secrets:
-                value = redact(value)
-                is_done = len(value) <= _SHORTEST_CUT
-            else:
-                is_done = type(value) is int and value.bit_length() <= _MAX_INT_BITS
-            if not is_done:
-                value = self._cut_one(name, size)
-            copy[name if len(name) <= _SHORTEST_CUT else _cut_text(name, SHORT)] = value
+            if isinstance(value, str) and len(value) <= _MAX_MASKED_WHOLE:
+                value = redact(scrub(value, view.secrets) if view.secrets else value)
+                value = _cut_text(value, size) if len(value) > size.head else value
+            elif isinstance(value, (str, list, dict)):
+                value = self._cut_large(name, size)
+            elif isinstance(value, int) and value.bit_length() > _MAX_INT_BITS:
+                value = _cut_text(str(value), size)
+            copy[_cut_text(name, SHORT) if len(name) > SHORT.head else name] = value
         return copy
 
-    def _cut_one(self, name: str, size: Size) -> Any:
+    def _cut_large(self, name: str, size: Size) -> Any:
+        """Masks no more of a collection or a long text than it must, since masking is slow."""
         value, secrets = self._view.arguments[name], self._view.secrets
-        if isinstance(value, str) and len(value) > _MAX_MASKED_WHOLE and not size.tail:
+        if isinstance(value, str):
             text = scrub(value, secrets)
             if not may_hold_credential(text):
                 return _cut_text(text, size)
-            if start := redact_start(text, size.head):
+            if size is SHORT and (start := redact_start(text, size.head)):
                 return _start_only(start, text)
-        elif isinstance(value, list | dict) and not _may_hold_secret(text := _json(value), secrets):
+        elif not _may_hold_secret(text := _json(value), secrets):
             is_long = len(value) > MAX_ITEMS
             if not may_hold_credential(text):
                 return _cut_text(text, size) if is_long else _cut_argument(value, size)
-            if is_long and type(value) is list and len(text) > _MAX_MASKED_WHOLE and not size.tail:
+            if size is SHORT and is_long and type(value) is list and len(text) > _MAX_MASKED_WHOLE:
                 # Each item takes at least two characters.
                 first = self._masked(name, value[: size.head // 2])
                 if len(start := _json(first)) > size.head:
@@ -119,9 +117,8 @@ def _json(value: Any) -> str:
 
 
 def _may_hold_secret(json: str, secrets: Collection[str]) -> bool:
-    return len(secrets) > _FEW_SECRETS or any(
-        _json(wellformed(form))[1:-1] in json for form in secrets
-    )
+    # Each secret costs one search of the JSON, so many are left to `scrub`.
+    return len(secrets) > FEW or any(_json(wellformed(form))[1:-1] in json for form in secrets)
 
 
 def _start_only(start: str, text: str) -> str:
@@ -142,8 +139,6 @@ class _TooMany(Exception):
 
 def _cut_argument(argument: Any, size: Size) -> Any:
     """A collection that is too large to keep its form is kept as JSON text, and cut as text is."""
-    if isinstance(argument, str):
-        return _cut_text(argument, size)
     room = MAX_VALUES
 
     def cut(value: Any, depth: int) -> Any:

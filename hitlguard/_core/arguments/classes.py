@@ -23,16 +23,29 @@ class WrongClass(ValueError):
 
 def validate_as_shown(adapter: TypeAdapter[Any], given: Any, shown: Any, path: str) -> Any:
     """Validate `given`, which replaces `shown`. Another class is taken only if clearly meant."""
-    reader, place = _Reader(adapter), _Place([shown])
+    restorer, place = _ClassRestorer(adapter), _Place([shown])
     typed = adapter.validate_python(given, by_name=True)
-    restored = reader.restore(given, typed, place, path)
-    if reader.has_restored:
+    restored = restorer.restore(given, typed, place, path)
+    if restorer.has_restored:
         typed = adapter.validate_python(restored, by_name=True)
-        reader.restore(restored, typed, place, path)  # Raises if validation undid it.
+        restorer.restore(restored, typed, place, path)  # Raises if validation undid it.
     return typed
 
 
-def aliases_of(kind: type) -> dict[str, str]:
+def match_keys(given: Mapping[Any, Any], typed: Any) -> tuple[dict[Any, Any], Mapping[Any, Any]]:
+    """The name that validation gave each key of `given`, and what `typed` holds under each name."""
+    fields = typed if isinstance(typed, Mapping) else {}
+    renamed: dict[Any, Any] = {}
+    if shape_of(type(typed)) == "record":
+        fields = _fields(typed)
+        renamed = {key: name for key, name in _aliases_of(type(typed)).items() if name not in given}
+    # Keys that were converted, as "1" is to 1, can be matched only by their order.
+    elif len(given) == len(fields) and not all(type(key) is str for key in (*given, *fields)):
+        renamed = dict(zip(given, fields, strict=True))
+    return {key: renamed.get(key, key) for key in given}, fields
+
+
+def _aliases_of(kind: type) -> dict[str, str]:
     """The names of a record's fields, by their aliases."""
     fields = getattr(kind, "__pydantic_fields__", {}).items()
     return {f.validation_alias: name for name, f in fields if isinstance(f.validation_alias, str)}
@@ -69,7 +82,7 @@ def _parts_of(value: Any) -> Iterator[tuple[Any, Any]]:
                 yield ("item", (index, len(value))), item
 
 
-class _Reader:
+class _ClassRestorer:
     def __init__(self, adapter: TypeAdapter[Any]) -> None:
         nodes = list(_nodes_of(adapter.core_schema))
         has_union = any(node.get("type") == "union" for node in nodes)
@@ -106,24 +119,19 @@ class _Reader:
     def _inside(self, given: Any, typed: Any, place: _Place, path: str) -> Any:
         if isinstance(typed, RootModel):
             return self.restore(given, typed.root, place.at("field", "root"), path)
-        fields: Any = _fields(typed) if shape_of(type(typed)) == "record" else typed
         if isinstance(given, Mapping):
-            is_mapping = isinstance(typed, Mapping)
-            fields = fields if isinstance(fields, Mapping) else {}
-            # Keys that were converted, as "1" is to 1, can be matched only by their order.
-            renamed: dict[Any, Any] = (
-                dict(zip(given, fields, strict=False)) if is_mapping else aliases_of(type(typed))
-            )
+            renamed, fields = match_keys(given, typed)
             restored = {}
             for key, item in given.items():
-                name = key if key in fields else renamed.get(key, key)
-                where, inner = f"{path}.{key!s:.100}", fields.get(name, _UNKNOWN)
-                item = self.restore(item, inner, place.at("field", name), where)
+                name, where = renamed[key], f"{path}.{key!s:.100}"
+                item = self.restore(
+                    item, fields.get(name, _UNKNOWN), place.at("field", name), where
+                )
                 restored[self.restore(key, name, place.at("key"), where)] = item
             return restored
         if not isinstance(given, _LISTS):
             return given
-        names = list(fields) if fields is not typed else []
+        names = field_names(type(typed)) or ()
         results = list(typed) if isinstance(typed, list | tuple | deque) else []
         items = [
             self.restore(
@@ -153,7 +161,7 @@ def _resembles(given: Any, kind: type) -> bool:
     names = field_names(kind)
     is_keyed = isinstance(given, Mapping) and names is not None and not issubclass(kind, RootModel)
     is_open = getattr(kind, "model_config", {}).get("extra") == "allow"
-    if is_keyed and not is_open and given.keys() - {*(names or ()), *aliases_of(kind)}:
+    if is_keyed and not is_open and given.keys() - {*(names or ()), *_aliases_of(kind)}:
         return False
     try:
         _adapter_of(kind).validate_python(given, by_name=True)

@@ -1,7 +1,8 @@
 """Copies a long list for a view, a column at a time.
 
-The copy, its size and its labels are exactly those that `View` arrives at item by item. Anything
-that is masked, replaced or refused is left to `View`, which alone has the rules for it.
+The copy, its size and its labels are exactly those that `View` arrives at item by item, two to five
+times as slowly. Anything that is masked, replaced or refused is left to `View`, which alone has the
+rules for it.
 """
 
 from collections import deque
@@ -29,12 +30,10 @@ class Copied(NamedTuple):
 
 
 class ColumnCopy:
-    """Copies one argument's lists. `room` is the bytes that are left, and is spent as it goes."""
+    """Copies one list. `room` is the bytes that are left, and is spent as it goes."""
 
-    room = 0
-
-    def __init__(self) -> None:
-        self._visits = Visits()
+    def __init__(self, room: int) -> None:
+        self.room, self._visits = room, Visits()
 
     def copy(self, column: Sequence[Any], levels: int) -> Copied:
         """`levels` is how much deeper the values may go."""
@@ -62,8 +61,10 @@ class ColumnCopy:
 
     def _alike(self, kind: type, column: Sequence[Any], levels: int) -> Copied:
         if kind is str:
-            self._spend(2 * len(column))
-            self._charge_texts(column)
+            # Before the join, which would expand a long text that many rows share.
+            self._spend(sum(map(len, column)) + 2 * len(column))
+            if not (joined := "".join(column)).isascii():
+                self._spend(len(joined.encode()) - len(joined))
         elif kind is int:
             bits = list(map(int.bit_length, column))
             if max(bits) > _MAX_INT_BITS:
@@ -80,12 +81,6 @@ class ColumnCopy:
         else:
             return self._objects(kind, column, levels)
         return Copied(column)
-
-    def _charge_texts(self, texts: Sequence[str]) -> None:
-        # Before the join, which would expand a long text that many rows share.
-        self._spend(sum(map(len, texts)))
-        if not (joined := "".join(texts)).isascii():
-            self._spend(len(joined.encode()) - len(joined))
 
     def _objects(self, kind: type, column: Sequence[Any], levels: int) -> Copied:
         match shape_of(kind):

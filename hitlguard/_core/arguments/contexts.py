@@ -38,9 +38,9 @@ class Origin(NamedTuple):
     is. False only for an id that the application is known to have chosen."""
 
 
-Reader = Callable[[Any], Origin]
+OriginReader = Callable[[Any], Origin]
 
-_readers: dict[tuple[str, str], Reader] = {}
+_readers: dict[tuple[str, str], OriginReader] = {}
 _pauses: set[tuple[str, str]] = set()
 _cache_clearers: list[Callable[[], None]] = []
 
@@ -51,7 +51,7 @@ _CONFIG = (("langchain_core", "RunnableConfig"),)
 _CALL_ID = (("langchain_core", "InjectedToolCallId"),)
 
 
-def register_context(package: str, class_name: str, read: Reader) -> None:
+def register_context(package: str, class_name: str, read: OriginReader) -> None:
     """Treat instances of a class, and of its subclasses, as context that a framework injects.
 
     Context reaches the tool's body, and is never shown or stored. So register no class whose
@@ -103,7 +103,7 @@ def nearest(kind: type, registry: Mapping[tuple[str, str], T]) -> T | None:
 
 
 @cache_by_class
-def _reader(kind: type) -> Reader | None:
+def _reader(kind: type) -> OriginReader | None:
     return nearest(kind, _readers)
 
 

@@ -12,10 +12,10 @@ from pydantic import RootModel, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from ..base.errors import Refusal
-from .classes import WrongClass, aliases_of, validate_as_shown
+from .classes import WrongClass, match_keys, validate_as_shown
 from .schema_check import WrongKeys, checked_value
 from .schemas import EditSchema, Schema, parameter_schema
-from .shapes import field_names, fields_of
+from .shapes import field_names
 from .signature import Binder, Unresolved
 from .views import to_json
 
@@ -119,12 +119,10 @@ def _check_keys(given: Any, typed: Any, path: str) -> None:
         return
     if isinstance(typed, RootModel):
         _check_keys(given, typed.root, path)
-    elif field_names(type(typed)) is not None:
-        _check_record(given, typed, path)
+    elif (names := field_names(type(typed))) is not None:
+        keyed = given if isinstance(given, Mapping) else dict(zip(names, given, strict=False))
+        _check_fields(keyed, typed, path)
     elif isinstance(given, Mapping) and isinstance(typed, Mapping):
-        # Keys that were converted, as "1" is to 1, can be matched only by their order.
-        if len(given) == len(typed) and not all(type(key) is str for key in (*given, *typed)):
-            typed = dict(zip(given, typed.values(), strict=True))
         _check_fields(given, typed, path)
     elif isinstance(typed, Set):
         for item in given:
@@ -136,22 +134,15 @@ def _check_keys(given: Any, typed: Any, path: str) -> None:
         raise WrongKeys(f"{path} is validated only as the tool reads it, too late for its keys")
 
 
-def _check_record(given: Any, record: Any, path: str) -> None:
-    fields, extra = fields_of(record)
-    if dataclasses.is_dataclass(record):
-        fields = {f.name: fields[f.name] for f in dataclasses.fields(record) if f.init}
-    if not isinstance(given, Mapping):
-        given = dict(zip(fields, given, strict=False))
-    aliases = {key: name for key, name in aliases_of(type(record)).items() if name not in given}
-    named = {aliases.get(key, key): item for key, item in given.items()}
-    _check_fields(named, {**extra, **fields}, path)
-
-
-def _check_fields(given: Mapping[Any, Any], typed: Mapping[Any, Any], path: str) -> None:
-    unknown = [key for key in given if key not in typed]
-    WrongKeys.check(path, unknown, [str(key) for key in typed if key not in given])
-    for key, item in given.items():
-        _check_keys(item, typed[key], f"{path}.{key!s:.100}")
+def _check_fields(given: Mapping[Any, Any], typed: Any, path: str) -> None:
+    renamed, fields = match_keys(given, typed)
+    if dataclasses.is_dataclass(typed):
+        fields = {f.name: fields[f.name] for f in dataclasses.fields(typed) if f.init}
+    named = {renamed[key]: item for key, item in given.items()}
+    unknown = [name for name in named if name not in fields]
+    WrongKeys.check(path, unknown, [str(name) for name in fields if name not in named])
+    for name, item in named.items():
+        _check_keys(item, fields[name], f"{path}.{name!s:.100}")
 
 
 def _check_member(item: Any, members: Set[Any], path: str) -> None:

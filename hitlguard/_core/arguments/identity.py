@@ -4,14 +4,11 @@ The queue and paused runs store what is made here, so a change is a change of st
 """
 
 import hashlib
-import json
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from .secrets import MASK
-from .views import Treatments, View, to_json
-
-_canonical = json.JSONEncoder(sort_keys=True).encode
+from .views import Treatments, View, canonical_json, to_json
 
 
 class CallKey(NamedTuple):
@@ -36,7 +33,7 @@ class CallKey(NamedTuple):
 
 
 def key_of(*parts: object) -> str:
-    return hashlib.sha256(_canonical(parts).encode()).hexdigest()
+    return hashlib.sha256(canonical_json(parts).encode()).hexdigest()
 
 
 def fingerprints(

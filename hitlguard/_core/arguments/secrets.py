@@ -29,7 +29,7 @@ _CURSOR = re.compile(
 # Masking every "a" would wreck the text and protect nothing.
 _SHORTEST = 3
 # A search for each secret in turn is quickest for a few, but costs secrets times text.
-_FEW = 100
+FEW = 100
 _PIECE = 64
 
 
@@ -79,7 +79,7 @@ def spellings(secrets: Iterable[str]) -> Spellings:
 
 def scrub(text: str, forms: Collection[str]) -> str:
     """Mask each secret in a text. For many texts, make `forms` once, with `spellings`."""
-    if len(forms) > _FEW:
+    if len(forms) > FEW:
         return _scrub_in_one_pass(text, spellings(forms))
     for form in forms:
         text = text.replace(form, MASK)

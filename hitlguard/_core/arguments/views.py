@@ -3,8 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping
 from itertools import groupby, islice
 from typing import Any, Literal
 
@@ -26,6 +25,8 @@ _PRINTABLE_BITS = 13_000
 _SMALL_INT = 2**63
 _WORTH_REMEMBERING = 256
 _MAX_LABELS = 12
+_BY_NAME = "hidden only because the name suggests a credential; the tool's show option reveals it"
+_BY_REPR = "shown only by repr, which may leave things out"
 # A subclass may override how it prints, so the base type's own value is shown.
 _BASE_VALUE: dict[str, Callable[[Any], Any]] = {
     "str": str.__str__,
@@ -36,7 +37,7 @@ _BASE_VALUE: dict[str, Callable[[Any], Any]] = {
 Treatment = Literal["plain", "shown", "credential", "secret", "hidden", "owner"]
 
 to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
-_canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+canonical_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
 class Treatments(dict[str, Treatment]):
@@ -55,7 +56,7 @@ class _TooLarge(Exception):
 
 
 class View:
-    """One look at a call's values. It never raises: what it cannot copy is named in `flaw`."""
+    """A copy of a call's values. It never raises: what it cannot copy is named in `flaw`."""
 
     flaw: tuple[Literal["too_large", "error"], str] | None = None
     inexact: frozenset[str] = frozenset()
@@ -66,11 +67,9 @@ class View:
     _labels: dict[str, list[str]] | None = None
     _fingerprint: str | None = None
     _snapshot: bytes | None = None
-    _columns: ColumnCopy | None = None
-    _tries_columns = True
     _has_scalar = False
-    _by_name: dict[str, None] | None = None
-    _by_repr: dict[str, None] | None = None
+    _notes: dict[str, dict[str, None]] | None = None
+    """For each reason why a value is not shown in full, the places of such values."""
 
     def __init__(self, values: Mapping[str, Any], treatments: Treatments) -> None:
         self.arguments: dict[str, Any] = {}
@@ -110,14 +109,8 @@ class View:
 
     def notes(self) -> tuple[str, ...]:
         """What the approver cannot see, and why. Unlike the labels, these are in no stored hash."""
-        notes = []
-        if self._by_name:
-            why = "the name suggests a credential; the tool's show option reveals it"
-            notes.append(f"note: {_named(self._by_name)} hidden only because {why}")
-        if self._by_repr:
-            why = "which may leave things out"
-            notes.append(f"note: {_named(self._by_repr)} shown only by repr, {why}")
-        return tuple(notes)
+        notes = sorted((self._notes or {}).items())
+        return tuple(f"note: {_quoted(places)} {why}" for why, places in notes)
 
     def fingerprint(self) -> str:
         """Differs whenever a value differs, masked ones included. Never store or show it.
@@ -126,7 +119,7 @@ class View:
         """
         if self._fingerprint is None:
             whole = json.loads(self._snapshot) if self._snapshot else self._whole()
-            self._fingerprint = digest(_canonical(whole).encode())
+            self._fingerprint = digest(canonical_json(whole).encode())
         return self._fingerprint
 
     def freeze(self) -> bytes:
@@ -152,8 +145,8 @@ class View:
         return scrub(wellformed(text), self.secrets)
 
     def _add(self, name: str, value: Any, treatment: Treatment) -> None:
-        self._exact = True
-        self._place = name[:100]
+        self._exact = self._tries_columns = True
+        self._place = short = wellformed(name[:100])
         self._seen: dict[tuple[int, int, str], tuple[Any, Any, int, list[str], slice]] = {}
         self._classes: list[str] = []
         room = self._room
@@ -161,13 +154,10 @@ class View:
             copy = self._copy(value, 0, treatment)
             self._spend(0)
         except _TooLarge as limit:
-            self.flaw = "too_large", f"{wellformed(name[:100])} {limit}"
+            self.flaw = "too_large", f"{short} {limit}"
             copy, self._exact, self._room = "<too large to show>", False, room
         except Exception as error:
-            self.flaw = (
-                "error",
-                f"{wellformed(name[:100])} cannot be shown ({type(error).__name__})",
-            )
+            self.flaw = "error", f"{short} cannot be shown ({type(error).__name__})"
             copy, self._exact = "<cannot be shown>", False
         key = free_key(wellformed(name), self.arguments)
         self.arguments[key] = copy
@@ -175,7 +165,6 @@ class View:
             self._labels = self._labels or {}
             self._labels[key] = self._classes
         del self._seen, self._classes
-        self._columns, self._tries_columns = None, True
         self.mutable = self.mutable or type(value) not in (str, bytes, int, float)
         if not self._exact:
             self.inexact |= {name}
@@ -190,7 +179,8 @@ class View:
         if treatment == "secret":
             return self._conceal(value, depth)
         if kind is str and treatment == "credential":
-            return self._conceal_by_name(value, depth)
+            self._note(_BY_NAME)
+            return self._conceal(value, depth)
         # Scalars are only charged here. The collection around them checks what is left.
         if kind is str:
             if not value.isascii():
@@ -239,7 +229,7 @@ class View:
             case "list":
                 return self._items(value, depth + 1, treatment)
             case "set":
-                return sorted(self._items(value, depth + 1, treatment), key=_canonical)
+                return sorted(self._items(value, depth + 1, treatment), key=canonical_json)
             case "context":
                 return self._stand_in(f"<{type(value).__name__}>")
             case "secret":
@@ -251,7 +241,8 @@ class View:
             case "str" | "int" | "float":
                 return self._copy(_BASE_VALUE[shape](value), depth, treatment)
             case _ if treatment == "credential":
-                return self._conceal_by_name(value, depth)
+                self._note(_BY_NAME)
+                return self._conceal(value, depth)
             case "scalar":
                 return self._scalar(value, depth)
             case "array":
@@ -266,8 +257,7 @@ class View:
         return self._repr(value)
 
     def _repr(self, value: Any) -> str:
-        self._by_repr = self._by_repr or {}
-        self._by_repr[self._place] = None
+        self._note(_BY_REPR)
         return self._stand_in(repr(value))
 
     def _scalar(self, value: Any, depth: int) -> Any:
@@ -307,21 +297,19 @@ class View:
 
     def _items(self, items: Collection[Any], depth: int, treatment: Treatment) -> list[Any]:
         self._spend(len(items) + 2)
-        if len(items) >= MANY and self._tries_columns and treatment != "credential":
-            # Only once if it fails, or each level of a deep value would start the work again.
-            self._tries_columns = False
-            if type(items) is list or type(items) is tuple:
-                with suppress(Exception):
-                    return self._by_columns(items, depth)
+        is_long = len(items) >= MANY and treatment != "credential"
+        if is_long and self._tries_columns and (type(items) is list or type(items) is tuple):
+            columns = ColumnCopy(self._room)
+            try:
+                values, labels = columns.copy(items, MAX_DEPTH - depth)
+            except Exception:
+                # Not tried again, or each level of a deep value would start the work afresh.
+                self._tries_columns = False
+            else:
+                self._room = columns.room
+                self._classes += flat(labels or ())
+                return list(values)
         return [self._copy(item, depth, treatment) for item in items]
-
-    def _by_columns(self, items: Sequence[Any], depth: int) -> list[Any]:
-        columns = self._columns = self._columns or ColumnCopy()
-        columns.room = self._room
-        values, labels = columns.copy(items, MAX_DEPTH - depth)
-        self._room, self._tries_columns = columns.room, True
-        self._classes += flat(labels or ())
-        return list(values)
 
     def _mapping(self, items: Mapping[Any, Any], depth: int, treatment: Treatment) -> Any:
         self._spend(4 * len(items) + 2)
@@ -350,21 +338,20 @@ class View:
         self._exact = False
         return self._text(text)
 
-    def _conceal_by_name(self, value: Any, depth: int) -> str:
-        self._by_name = self._by_name or {}
-        self._by_name[self._place] = None
-        return self._conceal(value, depth)
+    def _note(self, why: str) -> None:
+        self._notes = self._notes or {}
+        self._notes.setdefault(why, {})[self._place] = None
 
     def _conceal(self, value: Any, depth: int) -> str:
         """Keep the true value aside, so that the fingerprint covers it."""
         if self._concealed is None:
             self._concealed = []
-        shown = self._classes, self._by_repr
-        self._classes, self._by_repr = [], None
+        shown = self._classes, self._notes
+        self._classes, self._notes = [], None
         try:
             true_value = self._copy(value, depth, "shown")
         finally:
-            self._classes, self._by_repr = shown
+            self._classes, self._notes = shown
         self._spend(0)
         self._concealed.append(true_value)
         if isinstance(value, bytes | bytearray) and len(value) < 10_000:
@@ -390,7 +377,7 @@ def _listed(classes: list[str]) -> str:
     return wellformed(", ".join(texts[:_MAX_LABELS] + ["..."] * (len(texts) > _MAX_LABELS)))
 
 
-def _named(names: Collection[str]) -> str:
+def _quoted(names: Collection[str]) -> str:
     # The model may choose a name, so each is quoted and short.
     texts = [to_json(wellformed(name[:100])) for name in islice(names, _MAX_LABELS)]
     return ", ".join(texts + ["..."] * (len(names) > _MAX_LABELS))

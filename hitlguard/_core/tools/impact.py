@@ -15,7 +15,6 @@ from .inputs import CallInput, Impact
 from .readers import Reader
 from .tool import check_names
 
-_PARAMETER = re.compile(r"[^.\[]*")
 # A width or a precision of 10,000 or more, which a nested field lets the model choose.
 _HUGE = re.compile(r"\d{5}")
 _ATTRIBUTES = re.compile(r"\.(\w+)")
@@ -45,19 +44,19 @@ class Template:
         self._text, self._fields = text, fields
 
     def __call__(self, call: CallInput, values: Mapping[str, Any]) -> str:
-        return _Filler(call).vformat(self._text, (), values)
+        return _MaskingFormatter(call).vformat(self._text, (), values)
 
     def owner_state(self, call: CallInput) -> str | None:
         """What the text quotes from `self`, which the approver's view does not cover."""
         treatments = call.tool.treatments
         fields = [f"{{{f}}}" for f in self._fields if treatments[_parameter_of(f)] == "owner"]
         try:
-            return _Filler(call).vformat("\0".join(fields), (), call.values) or None
+            return _MaskingFormatter(call).vformat("\0".join(fields), (), call.values) or None
         except Exception as error:
             return type(error).__name__
 
 
-class _Filler(Formatter):
+class _MaskingFormatter(Formatter):
     def __init__(self, call: CallInput) -> None:
         self._call = call
 
@@ -99,6 +98,4 @@ class _Filler(Formatter):
 
 
 def _parameter_of(field: str) -> str:
-    match = _PARAMETER.match(field)
-    assert match is not None
-    return match[0]
+    return field.partition(".")[0].partition("[")[0]

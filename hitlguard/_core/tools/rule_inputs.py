@@ -41,7 +41,7 @@ _SCALARS: dict[type, frozenset[type]] = {
 }
 _LISTS = (list, tuple, set, frozenset, deque, Sequence, Collection, Iterable)
 
-Look = Callable[[Any], str | None]
+Check = Callable[[Any], str | None]
 
 
 class Expected(NamedTuple):
@@ -52,7 +52,7 @@ class Expected(NamedTuple):
     """
 
     always: frozenset[type] = frozenset()
-    look: Look | None = None
+    check: Check | None = None
     """Judges a value of any other JSON type."""
     default: object = None
 
@@ -65,7 +65,7 @@ class Expected(NamedTuple):
         kind = type(value)
         if kind in self.always or kind not in _JSON:
             return None
-        return self.look(value) if self.look else _JSON[kind]
+        return self.check(value) if self.check else _JSON[kind]
 
     def misfit_among(self, values: Collection[Any]) -> str | None:
         if self.always.issuperset(map(type, values)):
@@ -82,8 +82,8 @@ def expected_of(parameter: Parameter, annotation: Any) -> Expected:
         annotation = list[annotation]
     elif parameter.kind is Parameter.VAR_KEYWORD:
         annotation = dict[str, annotation]
-    always, look, _ = _expected(annotation, ())
-    return Expected(always, look, parameter.default)
+    always, check, _ = _expected(annotation, ())
+    return Expected(always, check, parameter.default)
 
 
 def _expected(annotation: Any, within: tuple[Any, ...]) -> Expected:
@@ -100,7 +100,7 @@ def _expected(annotation: Any, within: tuple[Any, ...]) -> Expected:
         return _either([inner(argument) for argument in arguments])
     if kind is Literal:
         admitted = [(type(value), value) for value in arguments]
-        return Expected(look=lambda v: None if (type(v), v) in admitted else _JSON[type(v)])
+        return Expected(check=lambda v: None if (type(v), v) in admitted else _JSON[type(v)])
     if not isinstance(kind, type):
         return inner(meant) if (meant := _meaning_of(kind)) else ANYTHING
     if kind in _SCALARS:
@@ -120,15 +120,15 @@ def _expected(annotation: Any, within: tuple[Any, ...]) -> Expected:
 
 
 def _either(members: list[Expected]) -> Expected:
-    def look(value: Any) -> str | None:
+    def check(value: Any) -> str | None:
         misfits = [member.misfit_in(value) for member in members]
         return misfits[0] if all(misfits) else None
 
-    return Expected(frozenset().union(*[member.always for member in members]), look)
+    return Expected(frozenset().union(*[member.always for member in members]), check)
 
 
-def _holder(kinds: tuple[type, ...], look: Look) -> Expected:
-    return Expected(look=lambda value: look(value) if type(value) in kinds else _JSON[type(value)])
+def _holder(kinds: tuple[type, ...], check: Check) -> Expected:
+    return Expected(check=lambda v: check(v) if type(v) in kinds else _JSON[type(v)])
 
 
 def _meaning_of(name: Any) -> Any:
