@@ -30,7 +30,8 @@ class Size(NamedTuple):
     tail: int
 
 
-SHORT = Size(200, 0)
+_SHORTEST_CUT = 200
+SHORT = Size(_SHORTEST_CUT, 0)
 LONG = Size(1000, 1000)
 
 
@@ -76,14 +77,14 @@ class AuditCopy:
             return {"*": _cut_text(_json(self.whole), size)}
         copy = {}
         for name, value in view.arguments.items():
-            if isinstance(value, str) and len(value) <= _MAX_MASKED_WHOLE:
+            if type(value) is int:
+                value = _cut_text(str(value), size) if value.bit_length() > _MAX_INT_BITS else value
+            elif isinstance(value, str) and len(value) <= _MAX_MASKED_WHOLE:
                 value = redact(scrub(value, view.secrets) if view.secrets else value)
-                value = _cut_text(value, size) if len(value) > size.head else value
+                value = _cut_text(value, size) if len(value) > _SHORTEST_CUT else value
             elif isinstance(value, (str, list, dict)):
                 value = self._cut_large(name, size)
-            elif isinstance(value, int) and value.bit_length() > _MAX_INT_BITS:
-                value = _cut_text(str(value), size)
-            copy[_cut_text(name, SHORT) if len(name) > SHORT.head else name] = value
+            copy[_cut_text(name, SHORT) if len(name) > _SHORTEST_CUT else name] = value
         return copy
 
     def _cut_large(self, name: str, size: Size) -> Any:
