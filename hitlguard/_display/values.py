@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from .._core.arguments.views import to_json
 from .._core.base.text import visible, visible_code
-from .._core.tools.previews import Diff, preview_of
+from .._core.tools.previews import unified_diff
 
 # Past these, a line for each item takes seconds to write and to lay out.
 _MAX_LINES = 10_000
@@ -120,9 +120,8 @@ class Preview:
     def between(cls, before: Text, after: Text) -> "Preview":
         """The lines that differ, with a few around them."""
         # JSON has no final line end, which a diff would remark on.
-        made = preview_of(Diff(*(side.raw + "\n" * side.is_json for side in (before, after))), ())
-        assert made is not None
-        return cls(Text(made.text), made.is_diff)
+        old, new = (side.raw + "\n" * side.is_json for side in (before, after))
+        return cls(Text(unified_diff(old, new)), True)
 
     @property
     def changes(self) -> int:

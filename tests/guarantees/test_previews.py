@@ -149,6 +149,12 @@ def test_a_change_behind_a_mask_is_shown_on_its_own_line():
     )
 
 
+def test_a_line_that_the_model_wrote_is_never_taken_for_a_credential(tools, writer, files):
+    files["a"] = "pwd=hunter2\n"
+    writer(confirmer=(person := FakeConfirmer(True)))("a", 'pwd="$(\nrm -rf /\n)"\n')
+    assert person.requests[0].preview.endswith('\n-pwd=***\n+pwd="$(\n+rm -rf /\n+)"')
+
+
 def test_a_keys_header_masks_no_ordinary_text():
     text = "# -----BEGIN PRIVATE KEY-----\nrm -rf /\n# -----END PRIVATE KEY-----"
     assert shown(text).preview == text

@@ -2,11 +2,11 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from difflib import Match, SequenceMatcher
 from hashlib import scrypt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..arguments.identity import key_of
 from ..arguments.redaction import redact
@@ -16,6 +16,8 @@ from ..base.text import visible, wellformed
 # difflib's cost grows with the square of its input or worse, so it gets only short stretches.
 _SHORT = 40
 _MAX_DEPTH = 4
+# A line is the same one if a tool indents it, or if a patch marks it as added.
+_MARGINS = "+ \t\r"
 
 
 @dataclass(frozen=True)
@@ -39,15 +41,11 @@ class Preview(NamedTuple):
     is_masked: bool = False
 
 
-def tool_preview(given: object, secrets: Collection[str]) -> Preview | None:
-    """Read what a `preview` function returned. It may quote a file, and so its credentials."""
-    return preview_of(given, secrets, redact)
+def preview_of(given: object, secrets: Collection[str], arguments: Any = None) -> Preview | None:
+    """Read what a `preview` function returned. It may quote a file, and so its credentials.
 
-
-def preview_of(
-    given: object, secrets: Collection[str], mask: Callable[[str], str] = str
-) -> Preview | None:
-    """`mask` must keep the number of a text's lines."""
+    `arguments` are those that the approver sees.
+    """
     if given is None or isinstance(given, Preview):
         return given
     if not isinstance(given, str | Diff):
@@ -56,17 +54,38 @@ def preview_of(
     whole = [wellformed(f"{part}") for part in parts]
     # Masked before the diff is made, because its prefixes would break up a secret of several lines.
     true = [scrub(part, secrets) for part in whole]
-    masked = [mask(part) for part in true]
+    masked = [redact(part) for part in true]
     if isinstance(given, str):
-        text, is_diff = masked[0], False
+        text, is_diff = _with_own_lines(masked[0], true[0], arguments), False
     elif is_diff := true[0] != true[1]:
         before, after, name = masked
+        after = _with_own_lines(after, true[1], arguments)
         text = unified_diff(true[0], true[1], name, shown=(before, after))
     else:
         change = "No change" if given.before == given.after else "Only secrets change"
         text = f"{change} in {masked[2]}." if given.name else f"{change}."
     is_masked = true != whole or (masked != true and MASK in text)
     return Preview(text, is_diff, _digest(true, masked), is_masked)
+
+
+def _with_own_lines(masked: str, true: str, arguments: Any) -> str:
+    """Unmask each line that the arguments hold, or a model could pass off code as a password.
+
+    The request has the arguments anyway, so this reveals nothing.
+    """
+    if masked == true:
+        return true
+    own = {line.strip(_MARGINS) for text in _texts_in(arguments) for line in text.split("\n")}
+    pairs = zip(masked.split("\n"), true.split("\n"), strict=True)
+    return "\n".join(line if line.strip(_MARGINS) in own else mask for mask, line in pairs)
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
 
 
 def _digest(true: list[str], masked: list[str]) -> str:

@@ -11,14 +11,13 @@ from ..base.records import NOT_REDONE, Request
 from ..waiting.waiter import Waiter
 from .impact import Template
 from .inputs import CallInput, bounded
-from .previews import Preview
-from .previews import tool_preview as preview_of
+from .previews import Preview, preview_of
 from .readers import discard
 
 _Option = Literal["impact", "preview"]
 
 # The model chooses the secrets, so it must not be able to hide a line unremarked.
-_MASKED = "note: the preview has *** for text that equals a secret of this call"
+_MASKED = "note: the preview has *** for a secret of this call, or what looks like a credential"
 
 
 class Effects(NamedTuple):
@@ -155,7 +154,7 @@ class Proposal:
 
     def _preview(self, given: object, view: View) -> Preview | None:
         try:
-            return preview_of(given, self.call.secrets(view))
+            return preview_of(given, self.call.secrets(view), view.arguments)
         except Exception as error:
             return preview_of(_failed("preview", error), ())
 
