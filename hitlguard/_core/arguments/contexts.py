@@ -18,9 +18,6 @@ T = TypeVar("T")
 Names = tuple[tuple[str, str], ...]
 """Classes, each as its top-level package and its name."""
 
-LANGCHAIN = "langchain_core.runnables.config"
-"""Once this module is loaded, a call may have an origin though none of its arguments is context."""
-
 
 class Origin(NamedTuple):
     """What a framework says about a call."""
@@ -153,7 +150,7 @@ def origin_of(
     """Read the ids from a call's context, or else from the LangChain run around it."""
     origin = None
     # A `RunnableConfig` argument is never read: it is a plain dict, which a model could write.
-    langchain = sys.modules.get(LANGCHAIN)
+    langchain = sys.modules.get("langchain_core.runnables.config")
     # The module is listed before it has finished loading.
     if (run := langchain and getattr(langchain, "var_child_runnable_config", None)) and (
         config := run.get()

@@ -66,8 +66,6 @@ def code_behind(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def is_async(function: Callable[..., Any]) -> bool:
-    if type(function) is FunctionType and not function.__dict__:  # The usual case, quickly.
-        return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
         code_behind(function)
     )
