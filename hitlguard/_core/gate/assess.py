@@ -1,24 +1,26 @@
 """A call's tier, from its settings, its rules' findings and its session's past. No I/O."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..base.text import wellformed
-from ..sessions.history import History
+from ..sessions.history import NO_HISTORY, History
 from .call import BoundCall, Settings
 from .rules import Finding
 
 
-@dataclass(slots=True)
-class Assessment:
+class Assessment(NamedTuple):
     tier: int
-    triggers: tuple[str, ...]
-    promoted_by: str | None
-    may_auto_approve: bool
+    triggers: tuple[str, ...] = ()
+    promoted_by: str | None = None
+    may_auto_approve: bool = False
     """Whether `on_timeout="approve"` may run the call if a person sees it and says nothing."""
-    may_be_granted: bool
+    may_be_granted: bool = False
     """Whether "allow for this session" may cover it."""
-    asks_only_after_rejection: bool
+    asks_only_after_rejection: bool = False
+
+
+_EXEMPT = Assessment(tier=1, may_be_granted=True)
 
 
 def assess(
@@ -27,6 +29,9 @@ def assess(
     """`was_asked` says that a confirmer holds a request for this call, or in its place."""
     settings = call.settings
     promotion = settings.promotion
+    # Most calls. A test holds this to what the rest would give.
+    if history is NO_HISTORY and settings.floor == 1 and not (findings or was_asked or promotion):
+        return _EXEMPT
     promoted_by = promotion.by if promotion and promotion.is_active() else None
     ceiling = 2 if promoted_by else 3
     tier = min(settings.floor, ceiling)
