@@ -7,16 +7,24 @@ ends of each chain, so that a row taken from either end is missed too.
 import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple, Self
 
-from ._db.database import Database
-from ._db.driver import Row, Tx
+from ._db.database import PAGE, Database
+from ._db.driver import Row
 
 COLUMNS = "writer, number, at, type, tool, request_id, session_id, event, hash"
-PAGE = 1000
+BEFORE_ALL = (-(2**62), "", 0)
+"""Sorts before the `(at, writer, number)` of every row."""
 
 _MAX_PROBLEMS = 100
+_CHAINS = "SELECT writer, base, base_hash, head, head_hash FROM hitlguard_chains"
+# One statement, so that a writer at work cannot make its newest rows look stray.
+_STRAYS = (
+    "SELECT j.writer, min(j.number) FROM hitlguard_journal j "
+    "LEFT JOIN hitlguard_chains c ON c.writer = j.writer AND c.writer > '' "
+    "WHERE c.writer IS NULL OR j.number <= c.base OR j.number > c.head "
+    f"OR j.number <> CAST(j.number AS BIGINT) GROUP BY j.writer LIMIT {_MAX_PROBLEMS}"
+)
 
 Progress = Callable[[int], object]
 
@@ -93,36 +101,35 @@ def verify(database: Database, heads: list[Head], progress: Progress | None) -> 
                     progress(result.rows)
         except Broken as fault:
             result.report(chain.writer, str(fault))
-    for writer, number in database.read(_strays):
+    for writer, number in database.rows(_STRAYS, is_slow=True):
         result.report(writer, f"row {number} lies outside the chain")
     for head in heads:
-        if problem := database.read(partial(_departure, head=head)):
+        if problem := _departure(database, head):
             result.report(head.writer, problem)
     return result
 
 
 def chains(database: Database) -> Iterator[Chain]:
-    after = ""
-    while page := database.read(partial(_read_chains, test=">", writer=after)):
-        yield from page
-        after = page[-1].writer
+    return map(Chain._make, database.scan(f"{_CHAINS} WHERE writer > ? ORDER BY writer", ("",)))
 
 
-def _read_chains(tx: Tx, test: str, writer: str) -> list[Chain]:
-    sql = f"SELECT {', '.join(Chain._fields)} FROM hitlguard_chains WHERE writer {test} ?"
-    return [Chain(*row) for row in tx.rows(f"{sql} ORDER BY writer LIMIT {PAGE}", writer)]
+def _find_chain(database: Database, writer: str) -> Chain | None:
+    rows = database.rows(f"{_CHAINS} WHERE writer = ?", writer)
+    return Chain(*rows[0]) if rows else None
 
 
 def walk(database: Database, chain: Chain) -> Iterator[Row]:
     """Yield a chain's rows in order, each checked, and raise `Broken` at the first fault."""
     number, hash = chain.base, chain.base_hash
+    sql = f"SELECT {COLUMNS} FROM hitlguard_journal WHERE writer = ? AND number > ? AND number <= ?"
     while number < chain.head:
-        page = database.read(partial(_page, chain=chain, after=number))
+        last = min(number + PAGE, chain.head)
+        page = database.rows(f"{sql} ORDER BY number", chain.writer, number, last)
         if not page or page[0][1] != number + 1:
-            latest = database.read(partial(_read_chains, test="=", writer=chain.writer))
-            if not latest or latest[0].base <= number:
+            latest = _find_chain(database, chain.writer)
+            if latest is None or latest.base <= number:
                 raise Broken(f"row {number + 1} is missing")
-            chain = latest[0]  # It was pruned meanwhile.
+            chain = latest  # It was pruned meanwhile.
             number, hash = chain.base, chain.base_hash
             continue
         for row in page:
@@ -136,32 +143,11 @@ def walk(database: Database, chain: Chain) -> Iterator[Row]:
         raise Broken("it does not end at its recorded head")
 
 
-def _page(tx: Tx, chain: Chain, after: int) -> list[Row]:
-    return tx.rows(
-        f"SELECT {COLUMNS} FROM hitlguard_journal WHERE writer = ? AND number > ? AND number <= ? "
-        "ORDER BY number",
-        chain.writer,
-        after,
-        min(after + PAGE, chain.head),
-    )
-
-
-def _strays(tx: Tx) -> list[Row]:
-    tx.expect_slow_query()
-    # In one statement, so that a writer at work cannot make its newest rows look stray.
-    return tx.rows(
-        "SELECT j.writer, min(j.number) FROM hitlguard_journal j "
-        "LEFT JOIN hitlguard_chains c ON c.writer = j.writer AND c.writer > '' "
-        "WHERE c.writer IS NULL OR j.number <= c.base OR j.number > c.head "
-        f"OR j.number <> CAST(j.number AS BIGINT) GROUP BY j.writer LIMIT {_MAX_PROBLEMS}"
-    )
-
-
-def _departure(tx: Tx, head: Head) -> str | None:
+def _departure(database: Database, head: Head) -> str | None:
     """How the journal differs from a head that was kept elsewhere."""
     sql = "SELECT hash FROM hitlguard_journal WHERE writer = ? AND number = ?"
-    found = [hash for (hash,) in tx.rows(sql, head.writer, head.number)]
-    for chain in [] if found else _read_chains(tx, "=", head.writer):
+    found = [hash for (hash,) in database.rows(sql, head.writer, head.number)]
+    if not found and (chain := _find_chain(database, head.writer)):
         if head.number < chain.base:
             return f"row {head.number} has been pruned, so it cannot be checked; use a later head"
         if head.number == chain.base:

@@ -2,24 +2,21 @@
 
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from .._core.base.errors import Refusal
 from .._core.base.records import Approvers, Decision, Request
 from .._core.gate.ballot import Terms
 from .._core.gate.call import BoundCall
-from .._core.waiting.waiter import Waiter
 from ..ext import Caller, Prompt, ToolCall
 from . import _moves
 from ._db.database import Database, Job
-from ._db.driver import StoreError, Tx
+from ._db.driver import Tx, as_refusal
 from ._db.leases import new_runner, this_process
 from ._db.watcher import log
 from ._entries import Entry, find
 from ._moves import TIMED_OUT
 from ._states import ALL_TOLD, STARTED, UNRUN
-
-T = TypeVar("T")
 
 _WITHDRAWALS = {
     "timeout": TIMED_OUT,
@@ -41,22 +38,6 @@ def patience_of(caller: Caller) -> float | None:
     return caller.timeout + 1 if isinstance(caller, ToolCall) and caller.timeout else None
 
 
-async def result_of(
-    database: Database, waiter: Waiter, work: Future[T], seconds: float | None
-) -> T:
-    """Wait for the database. Its failure is a `Refusal` that names the cause."""
-    try:
-        return await database.result(waiter, work, seconds)
-    except StoreError as error:
-        raise Refusal("error", str(error)) from error
-
-
-async def fetch(
-    database: Database, waiter: Waiter, key: str, job: Job[T], seconds: float | None = None
-) -> T:
-    return await result_of(database, waiter, database.read_soon(key, job), seconds)
-
-
 class RowClaim:
     """A `Claim`. It exists before its row does, so that no way out of a call leaves one open."""
 
@@ -64,8 +45,10 @@ class RowClaim:
     """Whether the request stays as it is when the call ends without using it."""
     is_worker = False
     """Whether the call is run on behalf of an agent, which has yet to hear of it."""
+    will_report = False
+    """Whether a guarded call waits for the request, and has yet to record how that ended."""
     _runner: str | None = None
-    _is_detached = _is_finished = False
+    _is_detached = False
     _report: "ReportLease | None" = None
     _storing: Future[Entry] | None = None
 
@@ -132,12 +115,9 @@ class RowClaim:
         if isinstance(why, BaseException):
             failure = "error" if isinstance(why, Exception) else "cancelled"
             why = why.outcome if isinstance(why, Refusal) else failure
-        row = (
-            None if self._is_detached or self._is_finished or self.entry is None else self.entry.row
-        )
-        if row and row.runner == this_process() and row.reported is not None:
+        if self.will_report and self.entry and not self._is_detached:
             # The listeners hear of this only when the call ends, and it may be killed before.
-            self._report = ReportLease(self.database, row.id, this_process())
+            self._report = ReportLease(self.database, self.entry.id, this_process())
         write, self._is_detached = self._end(why), True
         return write
 
@@ -147,7 +127,7 @@ class RowClaim:
         self.database.leases.drop(self)
 
     def finish(self, outcome: str) -> Future[Any] | None:
-        self._is_finished = True
+        self.will_report = False
         return self._report.end(ALL_TOLD) if self._report else self._end(outcome)
 
     def _end(self, outcome: str) -> Future[Any] | None:
@@ -179,7 +159,8 @@ class RowClaim:
         return _moves.end(tx, entry, "withdrawn", note)
 
     async def _wait(self, caller: Caller, work: Future[Entry], seconds: float | None) -> Entry:
-        self.entry = await result_of(self.database, caller.waiter, work, seconds)
+        with as_refusal():
+            self.entry = await self.database.result(caller.waiter, work, seconds)
         return self.entry
 
     def _write(self, job: Job[Any]) -> Future[Any]:

@@ -1,10 +1,9 @@
 """Deletes what a queue no longer needs, a little at a time, so that no call waits behind it."""
 
-from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from ._db.database import Database
-from ._db.driver import Tx
 from ._db.leases import LEASE_SECONDS
 
 _BATCH = 500
@@ -49,21 +48,15 @@ def prune(database: Database, seconds: float, unreported: bool) -> Pruned:
     _delete(database, "hitlguard_memos", "request_id", "", _ORPHANED)
     _delete(database, "hitlguard_used_keys", "digest", "", f"kept_until < {now}")
     kept = f"SELECT count(*) FROM hitlguard_requests WHERE {_UNREPORTED} AND {finished}"
-    return Pruned(requests, sessions, database.read(lambda tx: tx.rows(kept))[0][0])
+    return Pruned(requests, sessions, database.rows(kept)[0][0])
 
 
 def _delete(database: Database, table: str, key: str, start: object, condition: str) -> int:
-    def find(tx: Tx, after: object) -> list[object]:
-        tx.expect_slow_query()
-        sql = f"SELECT {key} FROM {table} WHERE {key} > ? AND {condition} ORDER BY {key} LIMIT ?"
-        return [found for (found,) in tx.rows(sql, after, _BATCH)]
-
-    def delete(tx: Tx, keys: list[object]) -> int:
+    sql = f"SELECT {key} FROM {table} WHERE {key} > ? AND {condition} ORDER BY {key}"
+    found, count = (row[0] for row in database.scan(sql, (start,))), 0
+    while keys := list(islice(found, _BATCH)):
         # The condition again, because a row may have been used since it was found.
-        among = ", ".join("?" * len(keys))
-        return tx.change(f"DELETE FROM {table} WHERE {key} IN ({among}) AND {condition}", *keys)
-
-    count = 0
-    while keys := database.read(partial(find, after=start)):
-        count, start = count + database.write(partial(delete, keys=keys)), keys[-1]
+        sql = f"DELETE FROM {table} WHERE {key} IN ({', '.join('?' * len(keys))}) AND {condition}"
+        with database.transaction() as tx:
+            count += tx.change(sql, *keys)
     return count

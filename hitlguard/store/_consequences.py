@@ -4,7 +4,6 @@ Otherwise an agent that never repeats a rejected 5,000 could send six calls of 9
 """
 
 from contextlib import suppress
-from typing import Any
 
 from .._core.arguments.audit_copy import AuditCopy
 from .._core.arguments.views import Treatments, View
@@ -19,22 +18,16 @@ from ._db.driver import StoreError, Tx
 from ._entries import Entry
 from ._sessions import MALFORMED, apply, load
 
-Charge = tuple[SessionTracker, Session | None, Rejected]
+Rejection = tuple[SessionTracker, Session | None, Rejected]
 """A call that a no would be held against, and who would hold it."""
 
 
-def charges_of(call: BoundCall, request_id: str, identity: str | None) -> list[Charge]:
+def rejections_for(call: BoundCall, request_id: str, identity: str | None) -> list[Rejection]:
     """With the call's `identity`, a no also makes the same call a repeat."""
     calls = rejections_of(call, request_id)
     if identity:
         calls[0] = call, calls[0][1]._replace(key=call.digest(), identity=identity)
     return [(each.settings.sessions, each.session, rejected) for each, rejected in calls]
-
-
-def for_recipe(call: BoundCall, charges: list[Charge]) -> dict[str, Any]:
-    """All that a reviewer's process needs to make a no take hold."""
-    calls = [[session and [session.id, session.user], it._asdict()] for _, session, it in charges]
-    return {"if_rejected": calls, "is_masked": bool(call.secrets())}
 
 
 def remember_no(tx: Tx, entry: Entry, no: Decision) -> None:

@@ -8,7 +8,7 @@ from .._core.base.text import fold, wellformed
 from .._core.gate import ballot
 from . import _consequences, _moves
 from ._db.driver import Tx, label, pack, to_moment
-from ._entries import GONE, STOPPED, Entry, find, select
+from ._entries import GONE, STOPPED, Entry, find
 from ._states import State
 from ._vote import Vote
 
@@ -66,8 +66,7 @@ def vote(tx: Tx, id: str, decision: Decision, version: str | None) -> Receipt:
 
 def revoke_votes(tx: Tx, name: str) -> None:
     """Stop a reviewer's approvals from counting for the calls that have not run."""
-    voted = "WHERE state IN ('pending', 'approved') AND expires_at > ? AND votes <> '[]'"
-    for entry in select(tx, f"{voted} ORDER BY seq{tx.for_update}", tx.now()):
+    for entry in _moves.lock_unrun(tx, "votes <> '[]'"):
         votes = tuple(
             replace(each, is_revoked=True) if fold(name) in map(fold, each.decision.names) else each
             for each in entry.votes
@@ -81,10 +80,8 @@ def revoke_votes(tx: Tx, name: str) -> None:
 def _stop(tx: Tx, entry: Entry) -> None:
     scope = entry.row.scope
     tx.change("INSERT INTO hitlguard_stops VALUES (?, ?) ON CONFLICT DO NOTHING", scope, entry.id)
-    unrun = "WHERE session_id = ? AND scope = ? AND state IN ('pending', 'approved')"
-    for other in select(tx, unrun + tx.for_update, label(entry.original.session_id), scope):
-        if other.state != "expired":
-            _moves.end(tx, other, "withdrawn", STOPPED)
+    session = label(entry.original.session_id)
+    _moves.withdraw_all(tx, STOPPED, "session_id = ? AND scope = ?", session, scope)
 
 
 def _what_happened(entry: Entry) -> str:

@@ -3,25 +3,28 @@
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from .._core.arguments.identity import key_of
 from .._core.base.clock import steady
-from .._core.gate.ballot import Terms
 from .._core.gate.call import BoundCall
 from .._core.sessions.limits import Cap
 from .._core.tools.inputs import seal
 from .._core.waiting.waiter import Waiter
 from ..ext import DurableConfirmer, Prompt, Refusal, StoredRequest, ToolCall
-from . import _consequences, _moves, _recipes, _reports, _room, _tools
-from ._claims import RowClaim, bound_call, fetch, patience_of
+from . import _moves, _recipes, _reports, _room, _tools
+from ._claims import RowClaim, bound_call, patience_of
+from ._consequences import Rejection, rejections_for
 from ._db.database import Database, Job
-from ._db.driver import Tx, label, pack
+from ._db.driver import Tx, as_refusal, label
+from ._drafts import Draft, draft_of, recipe_of, serialize
 from ._entries import ALREADY_RAN, Entry
 from ._follow import Follower
-from ._sessions import StoredSessions
+from ._sessions import StoredSessions, scope_of
 from ._states import ENDED_UNRUN
+
+T = TypeVar("T")
 
 # Seconds for which a count of the open requests is trusted.
 _RECOUNT_SECONDS = 1
@@ -50,10 +53,12 @@ class Deferred(DurableConfirmer):
 
     async def find(self, call: ToolCall) -> StoredRequest | None:
         bound, scope = bound_of(call), _scope_of(call)
+        if scope is None:
+            return None
         # This quick look spares most calls the key, which is slow to work out if there is a secret.
         listed = self.session_store.joinable(call.state, bound.settings.sessions.store)
-        if scope is None or not (
-            await self._read(call, partial(_has_requests, bound, scope))
+        if not (
+            await self.read(call, partial(_has_requests, bound, scope))
             if listed is None
             else label(bound.tool.name) in listed.values()
         ):
@@ -65,8 +70,8 @@ class Deferred(DurableConfirmer):
         call.handle = identity = await self._identify(call, steps)
         if listed is not None and identity.key not in listed:
             return None
-        entry = await self._read(call, partial(_moves.joinable, call_key=identity.key))
-        return entry and await self.meet(bound, entry, call.waiter)
+        entry = await self.read(call, partial(_moves.joinable, call_key=identity.key))
+        return await self.meet(bound, entry, call.waiter) if entry else None
 
     async def hold(self, call: ToolCall, prompt: Prompt) -> StoredRequest:
         if prompt.stored:
@@ -87,9 +92,8 @@ class Deferred(DurableConfirmer):
         ran = [each for each in entry.original.triggers if each.startswith(ALREADY_RAN)]
         if ran and entry.state == "pending" and call.session is None:
             # With no session, this is the agent's only way to learn of that run.
-            return replace(
-                stored, refusal=Refusal("pending", f"{ran[0]}; request {entry.id} is open")
-            )
+            reason = f"{ran[0]}; request {entry.id} is open"
+            return replace(stored, refusal=Refusal("pending", reason))
         return stored
 
     async def claim(self, call: ToolCall, stored: StoredRequest) -> bool:
@@ -108,12 +112,13 @@ class Deferred(DurableConfirmer):
 
     async def meet(self, call: BoundCall, entry: Entry, waiter: Waiter) -> StoredRequest:
         """The entry as the gate takes it. If it has ended, that is on record first."""
-        if entry.state in ENDED_UNRUN:
-            await _reports.report(self.database, entry, call.tool, waiter, call.view.secrets)
         stored, holds = self.stored(entry), partial(_moves.is_stopped, scope=entry.row.scope)
-        # Told of a stop that has since been lifted, the gate would stop the session again.
-        if entry.stopped and not await fetch(self.database, waiter, entry.id, holds):
-            return replace(stored, refusal=Refusal("expired", "it was withdrawn"))
+        with as_refusal():
+            if entry.state in ENDED_UNRUN:
+                await _reports.report(self.database, entry, call.tool, waiter, call.view.secrets)
+            # Told of a stop that has since been lifted, the gate would stop the session again.
+            if entry.stopped and not await self.database.fetch(waiter, holds):
+                return replace(stored, refusal=Refusal("expired", "it was withdrawn"))
         return stored
 
     def stored(self, entry: Entry) -> StoredRequest:
@@ -144,26 +149,28 @@ class Deferred(DurableConfirmer):
         stores = (each.settings.sessions.store for each in (bound, *bound.steps))
         # The vote itself changes the sessions that are kept in this database.
         if key not in self._followers and not all(map(self.session_store.is_same, stores)):
-            charges = await self._charges(call, entry.id)
-            self._followers[key] = follower = Follower(self.database, entry, bound, charges, self)
+            rejections = await self._rejections(call, entry.id)
+            follower = Follower(self.database, entry, bound, rejections, self)
+            self._followers[key] = follower
             follower.start()
 
-    async def _charges(self, call: ToolCall, id: str) -> list[_consequences.Charge]:
+    async def _rejections(self, call: ToolCall, id: str) -> list[Rejection]:
         bound = bound_of(call)
-        # A retry hears the answer itself. Behind other stages, it is refused as a repeat.
+        # A retry meets the stored no itself, unless an earlier stage could approve it first. Then
+        # the identity has it refused as a repeat.
         identity = None if bound.settings.confirmer is self else await call.identify()
-        return _consequences.charges_of(bound, id, identity)
+        return rejections_for(bound, id, identity)
 
-    def store(self, tx: Tx, draft: _moves.Draft, call: BoundCall, seconds: float) -> Entry:
+    def store(self, tx: Tx, draft: Draft, call: BoundCall, seconds: float) -> Entry:
         limit = call.settings.sessions.limits.pending
         if draft.call_key:
             tx.lock(draft.call_key)
             if entry := _moves.joinable(tx, draft.call_key):
                 return entry
-        if ran := _moves.last_run(tx, draft.ran_key or draft.call_key):
+        if ran := _moves.last_run(tx, draft):
             triggers = (ran.describe_run(), *draft.request.triggers)
             request = draft.request.model_copy(update={"triggers": triggers})
-            draft = draft._replace(request=request, text=_moves.serialize(request))
+            draft = draft._replace(request=request, text=serialize(request))
         # To count every time would make filling the queue take quadratic time.
         if self._open >= limit or steady() - self._counted_at > _RECOUNT_SECONDS:
             ((self._open,),) = tx.rows(
@@ -177,7 +184,7 @@ class Deferred(DurableConfirmer):
         self._open += 1
         return _moves.ask(tx, draft, seconds)
 
-    async def _draft(self, call: ToolCall, prompt: Prompt) -> _moves.Draft:
+    async def _draft(self, call: ToolCall, prompt: Prompt) -> Draft:
         bound, request, scope = bound_of(call), prompt.request, _scope_of(call)
         if bound.tool.function is None and scope is None:
             raise _recipes.cannot_defer(
@@ -186,11 +193,10 @@ class Deferred(DurableConfirmer):
             )
         pins = {} if bound.tool.function is None else _tools.pin(bound.tool, self.database.location)
         key, recipe = call.handle or await self._identify(call, self._steps(bound))
-        charges = await self._charges(call, request.id)
-        # Calls with no session may be different people's, so one must never join another's request.
-        unshared = {} if scope else {"ran_key": key}
-        draft = draft_of(call, prompt, scope and key, charges, {**pins, **recipe, **unshared})
-        return draft._replace(ran_key=key)
+        recipe = {**pins, **recipe, **recipe_of(call, await self._rejections(call, request.id))}
+        if scope is None:  # Such calls may be different people's, so they never share a request.
+            return draft_of(prompt, deferred=True, recipe={**recipe, "ran_key": key})
+        return draft_of(prompt, deferred=True, recipe=recipe, call_key=key)
 
     def _steps(self, bound: BoundCall) -> dict[str, Any] | None:
         if flaw := bound.view.flaw:
@@ -204,29 +210,16 @@ class Deferred(DurableConfirmer):
         recipe: dict[str, Any] = {} if steps is None else {"steps": steps}
         key = key_of(scope, same.tool, same.server, (same.values, bound.view.labels(), steps))
         if same.secrets:
-            self._salt = self._salt or await self._read(call, _salt)
+            self._salt = self._salt or await self.read(call, _salt)
             # Two calls get the same salt only if they differ in nothing but their secrets.
             recipe["salt"] = salt = key_of(self._salt, key)
             recipe["secrets"] = await seal(same, salt, call.waiter)
             key = key_of(key, recipe["secrets"])
         return _Identity(key, recipe)
 
-    async def _read(self, call: ToolCall, job: Job[Any]) -> Any:
-        return await fetch(self.database, call.waiter, call.recorder.id, job, patience_of(call))
-
-
-def draft_of(
-    call: ToolCall,
-    prompt: Prompt,
-    key: str | None,
-    charges: list[_consequences.Charge],
-    recipe: dict[str, Any],
-) -> _moves.Draft:
-    """A request that is to outlive its call."""
-    request = prompt.request
-    recipe = recipe | _consequences.for_recipe(bound_of(call), charges) | _reports.recipe_for(call)
-    terms, text = Terms.of(request, prompt.approvers, prompt.needed), _moves.serialize(request)
-    return _moves.Draft(request, text, terms, None, True, key, pack(recipe), reported=0)
+    async def read(self, call: ToolCall, job: Job[T]) -> T:
+        with as_refusal():
+            return await self.database.fetch(call.waiter, job, patience_of(call))
 
 
 def bound_of(call: ToolCall) -> BoundCall:
@@ -236,7 +229,7 @@ def bound_of(call: ToolCall) -> BoundCall:
 
 
 def _scope_of(call: ToolCall) -> str | None:
-    return _moves.scope_of(call.session.id, call.session.user, None) if call.session else None
+    return scope_of(call.session.id, call.session.user, None) if call.session else None
 
 
 def _has_requests(call: BoundCall, scope: str, tx: Tx) -> bool:

@@ -3,6 +3,7 @@
 import datetime as dt
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ STOPPED = "a reviewer stopped its session"
 GONE = "its agent is no longer waiting"
 ANSWERED_ELSEWHERE = "it was answered in the application"
 ALREADY_RAN = "the same call already ran"
+_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}")
 _RUN_ENDINGS: dict[State, str] = {
     "running": ", and is still running",
     "failed": ", and failed",
@@ -52,6 +54,7 @@ class Stored(NamedTuple):
     stamp: int | None = None
     started_at: int | None = None
     reported: int | None = None
+    call_key: str | None = None
 
 
 _SELECT = f"SELECT {', '.join(Stored._fields)} FROM hitlguard_requests"
@@ -255,6 +258,12 @@ def _is_gone(row: Stored, now: int) -> bool:
     return (row.alive_until or 0) <= now or has_died(row.runner or "")
 
 
+def is_id(id: object) -> bool:
+    if not isinstance(id, str):
+        raise TypeError(f"a request's id is a string, such as request.id, not {type(id).__name__}")
+    return _ID.fullmatch(id) is not None
+
+
 def plain(request: Request) -> dict[str, Any]:
     # The arguments are JSON already, and may be nested deeper than pydantic will follow.
     return {
@@ -269,11 +278,15 @@ def select(tx: Tx, clause: str, *values: Any, now: int | None = None) -> list[En
     return [Entry(Stored(*row), moment) for row in rows]
 
 
+def first(tx: Tx, clause: str, *values: Any) -> Entry | None:
+    return next(iter(select(tx, clause, *values)), None)
+
+
 def find(tx: Tx, id: str, round: int | None = None, *, lock: bool = False) -> Entry | None:
     """The latest asking of an id, or a given one."""
+    if not is_id(id):
+        return None
     end = tx.for_update if lock else ""
     if round is None:
-        found = select(tx, f"WHERE id = ? ORDER BY round DESC LIMIT 1{end}", id)
-    else:
-        found = select(tx, f"WHERE id = ? AND round = ?{end}", id, round)
-    return found[0] if found else None
+        return first(tx, f"WHERE id = ? ORDER BY round DESC LIMIT 1{end}", id)
+    return first(tx, f"WHERE id = ? AND round = ?{end}", id, round)

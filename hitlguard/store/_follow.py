@@ -7,7 +7,7 @@ from weakref import ref
 from .._core.arguments.secrets import scrub
 from .._core.base.clock import Deadline
 from .._core.gate.call import BoundCall
-from ._consequences import Charge
+from ._consequences import Rejection
 from ._db.database import Database
 from ._db.driver import StoreError, Tx
 from ._db.watcher import Subscription
@@ -23,27 +23,27 @@ class Follower(Subscription):
         database: Database,
         entry: Entry,
         call: BoundCall,
-        charges: list[Charge],
-        owner: object,
+        rejections: list[Rejection],
+        confirmer: object,
     ) -> None:
         super().__init__()
         self._database, self._id, self._round = database, entry.id, entry.row.round
-        self._owner, self._deadline = ref(owner), Deadline(entry.seconds_left)
+        self._confirmer, self._deadline = ref(confirmer), Deadline(entry.seconds_left)
         self._lock = threading.Lock()
-        self._secrets, self._charges = call.view.secrets, charges
+        self._secrets, self._rejections = call.view.secrets, rejections
 
     def start(self) -> None:
         self._database.watcher.add(self._id, self)
-        self._database.read_soon(self._id, self._look).add_done_callback(self._retry_if_lost)
+        self._database.read_soon(self._look).add_done_callback(self._retry_if_lost)
 
     def stop(self) -> None:
         self._database.watcher.remove(self._id, self)
 
     def is_over(self) -> bool:
-        return self._owner() is None or self._deadline.passed()
+        return self._confirmer() is None or self._deadline.passed()
 
     def set(self) -> None:
-        # In the thread that rings, so that the session knows before `decide` returns.
+        # In the notifying thread, so that the session knows before `decide` returns.
         try:
             self._database.read(self._look)
         except StoreError:
@@ -54,7 +54,7 @@ class Follower(Subscription):
             self._look_later()
 
     def _look_later(self) -> None:
-        # The watcher will not ring again, unless its own connection failed too.
+        # The watcher will not notify again, unless its own connection failed too.
         self._database.leases.keep(self, self._look, once=True)
 
     def _look(self, tx: Tx) -> None:
@@ -62,7 +62,7 @@ class Follower(Subscription):
         # An approval may yet be reopened, or withdrawn by a stop.
         if entry and entry.state in UNRUN:
             return
-        # Several threads may ring at once. One applies the answer, and none returns before it has.
+        # Several threads may notify at once. None may return before one has applied the answer.
         with self._lock:
             if entry and not self.is_set:
                 self.is_set = True
@@ -71,7 +71,7 @@ class Follower(Subscription):
 
     def _apply(self, entry: Entry) -> None:
         no = entry.decision if entry.state == "rejected" else None
-        for sessions, session, rejected in self._charges:
+        for sessions, session, rejected in self._rejections:
             if no is not None:
                 reason = no.reason and scrub(no.reason, self._secrets)
                 sessions.reject(

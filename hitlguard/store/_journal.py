@@ -11,13 +11,12 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from .._core.arguments.audit_copy import sentence
 from .._core.audit import telemetry
 from .._core.audit.listeners import DurableListener
 from .._core.base.clock import now, to_seconds
 from .._core.base.records import AuditEvent
 from . import _chains, _pruning
-from ._chains import COLUMNS, PAGE, Head, Progress, Verification
+from ._chains import BEFORE_ALL, COLUMNS, Head, Progress, Verification
 from ._db.database import Location, database_at
 from ._db.driver import Row, StoreError, Tx, label, pack, to_micros
 from ._db.watcher import log
@@ -25,9 +24,8 @@ from ._entries import find
 from ._search import bound
 from ._vote import Vote
 
+# Events to a commit. Their values must fit in one statement, which SQLite limits to 32,766.
 _BATCH = 500
-# Rows to a statement, which keeps its values under the 999 that any SQLite accepts.
-_ROWS = 100
 
 _logger = telemetry.logs.get_logger("hitlguard")
 
@@ -75,7 +73,8 @@ class Journal(DurableListener):
         last: int | None = None,
     ) -> Iterator[AuditEvent]:
         """Stream events, oldest first. `since` is in seconds, and `last` keeps only so many."""
-        yield from map(_unpack, self._rows(request, tool, session, type, since, last))
+        rows = self._rows(since, last, request_id=request, tool=tool, session_id=session, type=type)
+        yield from map(_unpack, rows)
 
     def json_lines(
         self,
@@ -87,39 +86,23 @@ class Journal(DurableListener):
         since: float | dt.timedelta | None = None,
     ) -> Iterator[str]:
         """Like `events`, but quicker: each event's `to_dict()` as JSON, in printable ASCII."""
-        return map(_json_line, self._rows(request, tool, session, type, since, None))
+        rows = self._rows(since, None, request_id=request, tool=tool, session_id=session, type=type)
+        return map(_json_line, rows)
 
     def _rows(
-        self,
-        request: str | None,
-        tool: str | None,
-        session: str | None,
-        type: str | None,
-        since: float | dt.timedelta | None,
-        last: int | None,
+        self, since: float | dt.timedelta | None, last: int | None, **wanted: str | None
     ) -> Iterator[Row]:
-        wanted = {"request_id": request, "tool": tool, "session_id": session, "type": type}
         given = {column: label(text) for column, text in wanted.items() if text is not None}
         where = "".join(f" AND {column} = ?" for column in given)
         rest = f"FROM hitlguard_journal WHERE (at, writer, number) > (?, ?, ?){where} ORDER BY"
-
-        def page(tx: Tx, after: Row) -> list[Row]:
-            tx.expect_slow_query()
-            sql = f"SELECT at, writer, number, event {rest} at, writer, number LIMIT {PAGE}"
-            return tx.rows(sql, *after, *given.values())
-
-        def skip(tx: Tx, after: Row) -> list[Row]:
-            tx.expect_slow_query()
+        after: Row = BEFORE_ALL if since is None else (_ago("since", since), "", 0)
+        if last is not None:
             newest_first = "at DESC, writer DESC, number DESC LIMIT 1 OFFSET ?"
             sql = f"SELECT at, writer, number {rest} {newest_first}"
-            return tx.rows(sql, *after, *given.values(), bound("last", last))
-
-        after: Row = (-(2**62) if since is None else _ago("since", since), "", 0)
-        if last is not None:
-            after = next(iter(self.database.read(partial(skip, after=after))), after)
-        while rows := self.database.read(partial(page, after=after)):
-            yield from rows
-            after = rows[-1][:3]
+            values = *after, *given.values(), bound("last", last)
+            after = next(iter(self.database.rows(sql, *values, is_slow=True)), after)
+        sql = f"SELECT at, writer, number, event {rest} at, writer, number"
+        yield from self.database.scan(sql, after, *given.values())
 
     def verify(
         self, heads: Iterable[Head | str] = (), *, progress: Progress | None = None
@@ -163,20 +146,10 @@ class Journal(DurableListener):
 
 def record_rejection(journal: Journal, id: str, no: Vote) -> None:
     """Add a no on a deferred request to the journal at once, if that holds the request."""
-    decision = no.decision
     try:
         for asked in journal.events(request=id, type="requested"):
-            answer = StoredRejection(*asked)._replace(
-                type="rejected",
-                time=no.at,
-                outcome="rejected",
-                by=sentence(", ".join(decision.names)) or None,
-                reason=decision.reason and sentence(decision.reason),
-                response_ms=max((no.at - asked.time).total_seconds(), 0.0) * 1000,
-                triggers=(),
-                impact=None,
-            )
-            journal(answer)
+            fields = no.event_fields(asked.time)
+            journal(StoredRejection(*asked)._replace(triggers=(), impact=None, **fields))
     except StoreError as error:  # The no stands, and a process with the tool will report it.
         log.error("hitlguard: the rejection of %s is not in the journal yet (%s)", id, error)
 
@@ -199,11 +172,9 @@ def _append(tx: Tx, events: list[tuple[Row, str | None]], head: Head) -> Head:
             rows.append((*columns, head.hash))
     if not rows:
         return head
-    for start in range(0, len(rows), _ROWS):
-        some = rows[start : start + _ROWS]
-        marks = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
-        values = [value for row in some for value in row]
-        tx.change(f"INSERT INTO hitlguard_journal ({COLUMNS}) VALUES {marks}", *values)
+    marks = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows))
+    values = [value for row in rows for value in row]
+    tx.change(f"INSERT INTO hitlguard_journal ({COLUMNS}) VALUES {marks}", *values)
     tx.change(
         "INSERT INTO hitlguard_chains (writer, head, head_hash) VALUES (?, ?, ?) "
         "ON CONFLICT (writer) DO UPDATE SET head = excluded.head, head_hash = excluded.head_hash",

@@ -3,15 +3,21 @@
 import json
 
 from ._db.driver import Tx, label, pack
+from ._entries import is_id
 
 _MAX_LENGTH = 10_000
 _THE_MEMO = "WHERE name = ? AND request_id = ?"
 
 
-def read(tx: Tx, name: str, id: str | None = None) -> dict[str, str]:
-    where, ids = ("WHERE name = ?", []) if id is None else (_THE_MEMO, [id])
-    rows = tx.rows(f"SELECT request_id, memo FROM hitlguard_memos {where}", label(name), *ids)
+def read_all(tx: Tx, name: str) -> dict[str, str]:
+    rows = tx.rows("SELECT request_id, memo FROM hitlguard_memos WHERE name = ?", label(name))
     return {id: json.loads(memo) for id, memo in rows}
+
+
+def read(tx: Tx, name: str, id: str) -> str | None:
+    sql = f"SELECT memo FROM hitlguard_memos {_THE_MEMO}"
+    rows = tx.rows(sql, label(name), id) if is_id(id) else []
+    return str(json.loads(rows[0][0])) if rows else None
 
 
 def swap(tx: Tx, name: str, id: str, old: str | None, new: str | None) -> bool:
@@ -20,9 +26,11 @@ def swap(tx: Tx, name: str, id: str, old: str | None, new: str | None) -> bool:
         raise TypeError("a memo's name is a string, and a memo is a string or None")
     if len(new or "") > _MAX_LENGTH:
         raise ValueError(f"a memo may be at most {_MAX_LENGTH} characters long")
-    key = label(name), id
     if old is None and new is None:
-        return not read(tx, name, id)
+        return read(tx, name, id) is None
+    if not is_id(id):
+        return False
+    key = label(name), id
     if old is None:
         sql = (
             "INSERT INTO hitlguard_memos SELECT ?, ?, ? "

@@ -1,25 +1,19 @@
 """Every change to a request but a vote. Each function runs inside one transaction."""
 
 import json
-import re
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
-from .._core.arguments.views import MAX_BYTES, Treatments, View
 from .._core.base.errors import Outcome, Refusal
-from .._core.base.records import Request
 from .._core.gate.ballot import Terms
 from . import _consequences, _room
 from ._db import leases
 from ._db.driver import Tx, label, pack
 from ._db.watcher import ANY
-from ._entries import STOPPED, Entry, Stored, find, plain, select
-from ._sessions import scope_of as scope_of
+from ._drafts import Draft
+from ._entries import STOPPED, Entry, Stored, find, first, select
+from ._sessions import scope_of
 from ._shortening import LARGE, shorten
 from ._states import ALL_TOLD, MOVES, UNRUN, State
-
-_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}")
-# Escapes make the largest view of a call up to six times longer.
-_MAX_STORED = 7 * MAX_BYTES
 
 TIMED_OUT = "the call timed out"
 _ENDINGS: dict[str, tuple[State, str | None]] = {
@@ -34,50 +28,6 @@ OUTCOMES = frozenset([*_ENDINGS, *get_args(Outcome)])
 
 class Conflict(ValueError):
     """A submitted request's id already stands for something else."""
-
-
-class Draft(NamedTuple):
-    """A request that is ready to be stored."""
-
-    request: Request
-    text: str
-    terms: Terms
-    owner: str | None = None
-    deferred: bool = False
-    call_key: str | None = None
-    """Equal for calls that may share a request."""
-    recipe: str | None = None
-    reported: int | None = None
-    """0 if a process with the tool is to report whatever no call does."""
-    runner: str | None = None
-    """The process that waits for it, and keeps its lease."""
-    ran_key: str | None = None
-    """Finds an earlier run of the same call, even if the two may not share a request."""
-
-
-def is_id(id: object) -> bool:
-    if not isinstance(id, str):
-        raise TypeError(f"a request's id is a string, such as request.id, not {type(id).__name__}")
-    return _ID.fullmatch(id) is not None
-
-
-def serialize(request: Request) -> str:
-    if not is_id(request.id):
-        raise ValueError("a request's id must be 1 to 128 letters, digits, '-' or '_'")
-    text = pack(plain(request))
-    if len(text) > _MAX_STORED:
-        raise ValueError(f"the request is larger than {_MAX_STORED >> 20} MiB")
-    return text
-
-
-def check_foreign(request: Request) -> None:
-    """Refuse a request that no guard would have made."""
-    if request.approvals < 1:
-        raise ValueError("a request needs at least 1 approval")
-    earlier = (rejection.arguments for rejection in request.denied_before)
-    for values in (request.arguments, request.schemas, *earlier):
-        if flaw := View(values, Treatments(dict.fromkeys(values, "shown"))).flaw:
-            raise ValueError(flaw[1])
 
 
 def is_stopped(tx: Tx, scope: str | None) -> bool:
@@ -127,9 +77,10 @@ def ask(tx: Tx, draft: Draft, seconds: float) -> Entry:
         "expires_at": now + round(seconds * 1e6),
         "terms": pack(draft.terms._asdict()),
         "votes": "[]",
-        "recipe": draft.recipe,
+        "recipe": pack(draft.recipe) if draft.recipe else None,
         "request": draft.text,
-        "reported": None if stopped else draft.reported,
+        "call_key": draft.call_key,
+        "reported": 0 if draft.recipe and not stopped else None,
         "runner": draft.runner,
         "alive_until": lease_from(now) if draft.runner else None,
         "short_form": shorten(json.loads(draft.text)) if len(draft.text) > LARGE else None,
@@ -138,7 +89,6 @@ def ask(tx: Tx, draft: Draft, seconds: float) -> Entry:
         "tool": label(request.tool),
         "session_id": label(request.session_id),
         "user_name": label(request.user),
-        "call_key": draft.call_key,
     }
     names = [*columns, *filters]
     ((seq,),) = tx.rows(
@@ -171,10 +121,9 @@ def submit(tx: Tx, draft: Draft, seconds: float) -> Entry:
     return ask(tx, draft, seconds)
 
 
-def joinable(tx: Tx, call_key: str | None) -> Entry | None:
+def joinable(tx: Tx, call_key: str) -> Entry | None:
     """The request of an earlier, equal call, whose answer no such call has heard yet."""
-    found = select(tx, "WHERE call_key = ?", call_key) if call_key else []
-    return found[0] if found else None
+    return first(tx, "WHERE call_key = ?", call_key)
 
 
 def end(tx: Tx, entry: Entry, state: State, note: str | None, **more: Any) -> Entry:
@@ -185,9 +134,14 @@ def end(tx: Tx, entry: Entry, state: State, note: str | None, **more: Any) -> En
     return update(tx, entry, state=state, note=note, call_key=None, **more)
 
 
-def withdraw_all(tx: Tx, owner: str, note: str) -> None:
-    unrun = "WHERE state IN ('pending', 'approved') AND expires_at > ? AND owner = ? ORDER BY seq"
-    for entry in select(tx, unrun + tx.for_update, tx.now(), pack(owner)):
+def lock_unrun(tx: Tx, test: str, *values: Any) -> list[Entry]:
+    """The requests that pass an SQL test and could still run."""
+    clause = f"WHERE state IN {UNRUN} AND expires_at > ? AND {test} ORDER BY seq{tx.for_update}"
+    return select(tx, clause, tx.now(), *values)
+
+
+def withdraw_all(tx: Tx, note: str, test: str, *values: Any) -> None:
+    for entry in lock_unrun(tx, test, *values):
         end(tx, entry, "withdrawn", note)
 
 
@@ -196,9 +150,9 @@ def told(tx: Tx, entry: Entry) -> Entry:
     return entry if entry.row.reported is None else update(tx, entry, reported=ALL_TOLD)
 
 
-def last_run(tx: Tx, call_key: str | None) -> Entry | None:
-    found = select(tx, "WHERE ran_key = ? ORDER BY seq DESC LIMIT 1", call_key) if call_key else []
-    return found[0] if found else None
+def last_run(tx: Tx, draft: Draft) -> Entry | None:
+    key = draft.call_key or draft.recipe.get("ran_key")
+    return first(tx, "WHERE ran_key = ? ORDER BY seq DESC LIMIT 1", key)
 
 
 def reopen(tx: Tx, seen: Entry, terms: Terms) -> Entry:
@@ -220,7 +174,6 @@ def claim(tx: Tx, seen: Entry, terms: Terms, runner: str | None, is_worker: bool
     # A stop leaves expired requests alone, and a clock that is set back revives them.
     if is_stopped(tx, entry.row.scope):
         raise Refusal("stopped")
-    ((key,),) = tx.rows("SELECT call_key FROM hitlguard_requests WHERE seq = ?", entry.row.seq)
     return update(
         tx,
         entry,
@@ -228,8 +181,8 @@ def claim(tx: Tx, seen: Entry, terms: Terms, runner: str | None, is_worker: bool
         runner=runner,
         alive_until=lease_from(entry.read_at),
         terms=pack(terms._asdict()),
-        call_key=key if is_worker else None,
-        ran_key=key or entry.recipe.get("ran_key"),
+        call_key=entry.row.call_key if is_worker else None,
+        ran_key=entry.row.call_key or entry.recipe.get("ran_key"),
         started_at=entry.read_at,
         reported=ALL_TOLD,
     )

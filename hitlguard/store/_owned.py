@@ -6,7 +6,7 @@ from functools import partial
 
 from .._core.sessions.store import Data
 from .._core.waiting.threads import ForkSafeLock
-from ._db.driver import Tx, label, pack
+from ._db.driver import label, pack
 from ._queue import ApprovalQueue
 from ._room import QueueFull
 from ._sessions import MALFORMED, StopHolds, apply, load
@@ -59,14 +59,13 @@ class RemoteSessions:
     def _spend(self, owner: str, size: int) -> None:
         with self._lock:
             if size > self._credit[owner]:
-                room = MAX_BYTES_PER_OWNER - self._database.read(partial(_size_of, owner=owner))
+                room = MAX_BYTES_PER_OWNER - self._size_of(owner)
                 if size > room:
                     raise QueueFull("this agent's sessions are too large; run hitlguard prune")
                 # Only a part, because other processes write too.
                 self._credit[owner] = max(size, min(room, MAX_BYTES_PER_OWNER // 64))
             self._credit[owner] -= max(size, 0)
 
-
-def _size_of(tx: Tx, owner: str) -> int:
-    sql = "SELECT coalesce(sum(length(state) + ?), 0) FROM hitlguard_sessions WHERE owner = ?"
-    return int(tx.rows(sql, _ROW_BYTES, label(owner))[0][0])
+    def _size_of(self, owner: str) -> int:
+        sql = "SELECT coalesce(sum(length(state) + ?), 0) FROM hitlguard_sessions WHERE owner = ?"
+        return int(self._database.rows(sql, _ROW_BYTES, label(owner))[0][0])

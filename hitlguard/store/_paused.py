@@ -6,11 +6,13 @@ from functools import partial
 from typing import Any
 
 from ..ext import Prompt, StoredRequest, ToolCall, now
-from . import _consequences, _moves
-from ._claims import RowClaim, fetch, patience_of, result_of
+from . import _moves
+from ._claims import RowClaim, patience_of
+from ._consequences import rejections_for
 from ._db.database import Job
-from ._db.driver import Tx
-from ._deferred import Deferred, bound_of, draft_of
+from ._db.driver import Tx, as_refusal
+from ._deferred import Deferred, bound_of
+from ._drafts import draft_of, recipe_of
 from ._entries import ANSWERED_ELSEWHERE, Entry, find
 from ._states import UNRUN
 
@@ -34,11 +36,9 @@ class Paused:
             return stored
         assert stored.expires_at is not None
         request, seconds = prompt.request, (stored.expires_at - now()).total_seconds()
-        charges, place = (
-            _consequences.charges_of(bound_of(call), request.id, None),
-            key or request.id,
-        )
-        draft = draft_of(call, prompt, place, charges, {})
+        recipe = recipe_of(call, rejections_for(bound_of(call), request.id, None))
+        place = key or request.id
+        draft = draft_of(prompt, deferred=True, recipe=recipe, call_key=place)
 
         def job(tx: Tx) -> Entry:
             tx.lock(place)
@@ -54,12 +54,12 @@ class Paused:
 
     async def find(self, call: ToolCall, key: str) -> StoredRequest | None:
         """The open request that was held with this key."""
-        entry = await self._read(call, partial(_moves.joinable, call_key=key))
-        return entry and self._deferred.stored(entry)
+        entry = await self._deferred.read(call, partial(_moves.joinable, call_key=key))
+        return self._deferred.stored(entry) if entry else None
 
     async def meet(self, call: ToolCall, stored: StoredRequest) -> StoredRequest:
         """The request of a resumed call, with what the reviewers have made of it."""
-        entry = await self._read(call, partial(find, id=stored.id))
+        entry = await self._deferred.read(call, partial(find, id=stored.id))
         if entry is None:
             return stored
         answer = stored.answer
@@ -93,12 +93,10 @@ class Paused:
             return self._database.write_soon(call.handle.id, partial(_close, seen=call.handle))
         return None
 
-    async def _read(self, call: ToolCall, job: Job[Any]) -> Any:
-        return await fetch(self._database, call.waiter, call.recorder.id, job, patience_of(call))
-
-    async def _write(self, call: ToolCall, job: Job[Any]) -> Any:
+    async def _write(self, call: ToolCall, job: Job[Entry]) -> Entry:
         writing = self._database.write_soon(call.recorder.id, job)
-        return await result_of(self._database, call.waiter, writing, patience_of(call))
+        with as_refusal():
+            return await self._database.result(call.waiter, writing, patience_of(call))
 
 
 def _close(tx: Tx, seen: Entry) -> Entry:

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from .._core.base.clock import now
 from .._core.base.records import AuditEvent
-from ._chains import PAGE, Broken, Progress, chains, walk
-from ._db.database import Database
-from ._db.driver import Row, Tx
+from ._chains import BEFORE_ALL, Broken, Progress, chains, walk
+from ._db.database import PAGE, Database
+from ._db.driver import Tx
 
 # Characters of events to delete in one transaction, during which SQLite's other writers wait. Much
 # smaller ones are slow, because each rewrites pages from all over the index of request ids.
@@ -116,23 +116,14 @@ def _merged(records: list[_Record]) -> Cuts:
 
 def _records(database: Database) -> Iterator[_Record]:
     """The prunings that the journal records, oldest first."""
-
-    def page(tx: Tx, after: Row) -> list[Row]:
-        tx.expect_slow_query()
-        return tx.rows(
-            "SELECT at, writer, number, event FROM hitlguard_journal WHERE request_id = '' "
-            "AND type = 'alert' AND (at, writer, number) > (?, ?, ?) "
-            f"ORDER BY at, writer, number LIMIT {PAGE}",
-            *after,
-        )
-
-    after: Row = (-(2**62), "", 0)
-    while rows := database.read(partial(page, after=after)):
-        for at, _, _, text in rows:
-            # A damaged record excuses nothing, and the check of its chain reports it.
-            with suppress(ValueError, TypeError, LookupError, AttributeError):
-                if (event := json.loads(text))["outcome"] == "pruned":
-                    cuts = event["arguments"].get("through")
-                    through = None if cuts is None else {k: int(n) for k, n in cuts.items()}
-                    yield _Record(int(at), through)
-        after = rows[-1][:3]
+    sql = (
+        "SELECT at, writer, number, event FROM hitlguard_journal WHERE request_id = '' "
+        "AND type = 'alert' AND (at, writer, number) > (?, ?, ?) ORDER BY at, writer, number"
+    )
+    for at, _, _, text in database.scan(sql, BEFORE_ALL):
+        # A damaged record excuses nothing, and the check of its chain reports it.
+        with suppress(ValueError, TypeError, LookupError, AttributeError):
+            if (event := json.loads(text))["outcome"] == "pruned":
+                cuts = event["arguments"].get("through")
+                through = None if cuts is None else {k: int(n) for k, n in cuts.items()}
+                yield _Record(int(at), through)

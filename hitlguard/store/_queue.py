@@ -6,19 +6,19 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Unpack
 
-from .._core.base.clock import Deadline, now, to_seconds
+from .._core.base.clock import now, to_seconds
 from .._core.base.errors import Denied, Refusal
 from .._core.base.records import Decision, Request
 from .._core.base.scopes import Session
-from .._core.gate.ballot import Terms
-from .._core.waiting.waiter import BLOCKING, Suspending, Waiter, complete
+from .._core.waiting.waiter import BLOCKING, Suspending, complete
 from ..ext import Answer, Confirmer, Prompt
 from . import _cleaning, _deciding, _memos, _moves, _replay, _search, _sessions, _stats, _waiting
 from ._cleaning import Pruned
 from ._db.database import Location, database_at
-from ._db.driver import Tx, key_of
+from ._db.driver import key_of
 from ._deciding import Receipt
 from ._deferred import Deferred
+from ._drafts import foreign_draft
 from ._entries import Entry, find, select
 from ._filters import Filter, Filters, Wanted
 from ._journal import Journal, record_rejection
@@ -77,7 +77,7 @@ class ApprovalQueue(Confirmer):
         return [entry.request for entry in self.list(state="pending")]
 
     def get(self, id: str) -> Entry | None:
-        return self.database.read(partial(find, id=id)) if _moves.is_id(id) else None
+        return self.database.read(partial(find, id=id))
 
     def list(
         self,
@@ -149,9 +149,7 @@ class ApprovalQueue(Confirmer):
     def vote(self, id: str, decision: Decision | bool, *, version: str | None = None) -> Receipt:
         """Answer a request. With the `version` that was shown, a changed one is left open."""
         checked = _deciding.checked_vote(decision)
-        known = id if _moves.is_id(id) else ""
-        job = partial(_deciding.vote, id=known, decision=checked, version=version)
-        receipt = self.database.write_together(known, job)
+        receipt = self.database.write_together(lambda tx: _deciding.vote(tx, id, checked, version))
         if receipt and receipt.entry and receipt.entry.deferred and not checked.approved:
             record_rejection(self._journal, id, receipt.entry.votes[-1])
         return receipt
@@ -190,17 +188,15 @@ class ApprovalQueue(Confirmer):
 
     def memo(self, name: str, id: str) -> str | None:
         """What the front end called `name` keeps on a request."""
-        known = id if _moves.is_id(id) else ""
-        return self.database.read(lambda tx: _memos.read(tx, name, known)).get(id)
+        return self.database.read(lambda tx: _memos.read(tx, name, id))
 
     def memos(self, name: str) -> dict[str, str]:
         """All of a front end's memos, by request id."""
-        return self.database.read(lambda tx: _memos.read(tx, name))
+        return self.database.read(lambda tx: _memos.read_all(tx, name))
 
     def swap_memo(self, name: str, id: str, old: str | None, new: str | None) -> bool:
         """Set a memo if it still is `old`, and return whether it was. None stands for no memo."""
-        known = id if _moves.is_id(id) else ""
-        return self.database.write(lambda tx: _memos.swap(tx, name, known, old, new))
+        return self.database.write(lambda tx: _memos.swap(tx, name, id, old, new))
 
     # For those who run deferred calls.
 
@@ -238,29 +234,25 @@ class ApprovalQueue(Confirmer):
         The same request again changes nothing. Its id with other content is asked afresh. Raises
         `Conflict` if the id is another owner's or was rejected, and `ValueError` for a bad request.
         """
-        _moves.check_foreign(request)
-        terms = Terms.of(request, None, request.approvals)
-        draft = _moves.Draft(request, _moves.serialize(request), terms, owner)
+        draft = foreign_draft(request, owner)
         left = (request.expires_at - now()).total_seconds() if request.expires_at else self.ttl
         return self.database.write(lambda tx: _moves.submit(tx, draft, min(max(left, 0), self.ttl)))
 
     def wait_for_answer(self, id: str, timeout: float | timedelta | None = None) -> Entry | None:
         """The entry, once it is no longer pending or `timeout` seconds have passed."""
-        return complete(self._wait(id, timeout, BLOCKING))
+        return complete(_waiting.until_answered(self.database, id, BLOCKING, timeout))
 
     async def await_answer(self, id: str, timeout: float | timedelta | None = None) -> Entry | None:
         """Like `wait_for_answer`. It holds no thread."""
-        return await self._wait(id, timeout, Suspending())
+        return await _waiting.until_answered(self.database, id, Suspending(), timeout)
 
     def deliver(self, id: str, *, owner: str | None = None) -> Decision:
         """Hand a submitted request's decision to its owner: an approval once, a no every time.
 
         Raises `Pending` while it is open, and `Denied` if it is used, expired or not theirs.
         """
-        known = id if _moves.is_id(id) else ""
-
-        def job(tx: Tx) -> Decision:
-            entry = find(tx, known, lock=True)
+        with self.database.transaction() as tx:
+            entry = find(tx, id, lock=True)
             if entry is None or entry.owner != owner or entry.deferred:
                 raise Denied("error", "there is no such request")
             try:
@@ -272,17 +264,12 @@ class ApprovalQueue(Confirmer):
                 raise refusal.denial(entry.original) from None
             return entry.decision
 
-        return self.database.write(job)
-
     def attend(self, id: str, seconds: float | timedelta) -> None:
         """Note that a submitted request's agent is waiting. After `seconds`, it is abandoned."""
-        lease, known = to_seconds("seconds", seconds), id if _moves.is_id(id) else ""
-
-        def job(tx: Tx) -> None:
-            if (entry := find(tx, known, lock=True)) and _is_submitted(entry):
+        lease = to_seconds("seconds", seconds)
+        with self.database.transaction() as tx:
+            if (entry := find(tx, id, lock=True)) and _is_submitted(entry):
                 _moves.attend(tx, entry, lease)
-
-        self.database.write(job)
 
     def finish(self, id: str, outcome: str) -> Entry | None:
         """Record how a submitted request's call ended, as its agent's `Claim.finish` was told.
@@ -291,26 +278,20 @@ class ApprovalQueue(Confirmer):
         """
         if outcome not in _moves.OUTCOMES:
             raise ValueError(f"{outcome!r:.100} is not a way in which a call ends")
-        known = id if _moves.is_id(id) else ""
-
-        def job(tx: Tx) -> Entry | None:
-            entry = find(tx, known, lock=True)
+        with self.database.transaction() as tx:
+            entry = find(tx, id, lock=True)
             if entry is None or not _is_submitted(entry):
                 return entry
             record = _moves.finish if entry.state == "delivered" else _moves.ran_unanswered
             return record(tx, entry, outcome)
-
-        return self.database.write(job)
 
     def withdraw(self, id: str, *, owner: str | None = None) -> bool:
         """Close a request that has not run, and return whether it was closed by this.
 
         With `owner`, only that owner's request is touched.
         """
-        known = id if _moves.is_id(id) else ""
-
-        def job(tx: Tx) -> bool:
-            entry = find(tx, known, lock=True)
+        with self.database.transaction() as tx:
+            entry = find(tx, id, lock=True)
             if entry is None or owner not in (None, entry.owner):
                 return False
             if entry.attended().state not in UNRUN:
@@ -318,31 +299,18 @@ class ApprovalQueue(Confirmer):
             _moves.end(tx, entry, "withdrawn", "it is no longer wanted")
             return True
 
-        return self.database.write(job)
-
     def use_once(self, key: str) -> bool:
         """True for the first use of a key in any process. It is kept for 30 days, or the TTL."""
         if not isinstance(key, str):
             raise TypeError(f"a key must be a string, not {type(key).__name__}")
         life = round(self.key_lifetime * 1e6)
-
-        def job(tx: Tx) -> bool:
+        with self.database.transaction() as tx:
             tx.lock("used keys")
             moment = tx.now()
             if tx.may_delete("hitlguard_used_keys"):  # If not, they stay until `prune`.
                 tx.change("DELETE FROM hitlguard_used_keys WHERE kept_until < ?", moment)
             sql = "INSERT INTO hitlguard_used_keys VALUES (?, ?) ON CONFLICT DO NOTHING"
             return tx.change(sql, key_of(key), moment + life) == 1
-
-        return self.database.write(job)
-
-    async def _wait(
-        self, id: str, timeout: float | timedelta | None, waiter: Waiter
-    ) -> Entry | None:
-        seconds = None if timeout is None else to_seconds("timeout", timeout) if timeout else 0
-        if not _moves.is_id(id):
-            return None
-        return await _waiting.until_answered(self.database, id, waiter, Deadline(seconds))
 
 
 def _is_submitted(entry: Entry) -> bool:

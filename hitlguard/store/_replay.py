@@ -18,13 +18,13 @@ from .._core.gate.question import Approval
 from .._core.running import bodies
 from .._core.tools.inputs import seal
 from .._core.waiting.waiter import BLOCKING, Waiter, is_on_a_loop
-from . import _moves, _recipes, _reports, _tools
-from ._claims import fetch
+from . import _recipes, _reports, _tools
 from ._db.database import Database
 from ._db.driver import StoreError, Tx, label
 from ._db.watcher import log
 from ._deferred import Deferred
 from ._entries import Entry, find
+from ._sessions import scope_of
 
 Values = Mapping[str, Any]
 ValuesFor = Callable[[Request], Values | Awaitable[Values]]
@@ -39,36 +39,36 @@ class Run:
     error: Exception | None = None
 
 
-async def execute(keeper: Deferred, id: str, again: Values, waiter: Waiter) -> Any:
+async def execute(deferred: Deferred, id: str, again: Values, waiter: Waiter) -> Any:
     try:
-        entry = await _load(keeper.database, id, waiter)
-        call = await _prepare(keeper.database, entry, again, waiter)
-    except Refusal as refusal:
-        raise refusal.denial(None) from refusal.__cause__
-    except StoreError as damage:
-        raise Denied("error", str(damage)) from damage
-    return await _run(keeper, entry, call, waiter)
+        entry = await deferred.database.fetch(waiter, partial(find, id=id))
+        if entry is None:
+            raise Denied("error", "there is no such request")
+        call, approval = await _prepare(deferred, entry, again, waiter)
+    except StoreError as error:
+        raise Denied("error", str(error)) from error
+    return await _run(call, approval, waiter)
 
 
 async def run_ready(
-    keeper: Deferred, values: ValuesFor | None, again: Values, waiter: Waiter
+    deferred: Deferred, values: ValuesFor | None, again: Values, waiter: Waiter
 ) -> list[Run]:
     if not (values is None or callable(values)):
         raise TypeError("run_approved takes keywords, or a function from a request to its values")
-    database, block = keeper.database, entered.get()
-    scope = block and _moves.scope_of(block[0].id, block[0].user, None)
+    database, block = deferred.database, entered.get()
+    scope = block and scope_of(block[0].id, block[0].user, None)
     if scope is None:
         _refuse_shared_context(again)
     runs: list[Run] = []
     tools = {label(name) for name in _tools.names()}
     try:
-        found = await fetch(database, waiter, "", partial(_ready, scope))
+        found = await database.fetch(waiter, partial(_ready, scope))
         ready, alone = [id for id, tool in found if tool in tools], True
         while ready:
-            entry = await _load(database, ready.pop(), waiter)
-            if not _can_run_here(database, entry):
+            entry = await database.fetch(waiter, partial(find, id=ready.pop()))
+            if entry is None or not _can_run_here(database, entry):
                 continue
-            if run := await _attempt(keeper, entry, values, again, waiter):
+            if run := await _attempt(deferred, entry, values, again, waiter):
                 runs.append(run)
             elif alone:
                 # Workers that kept to one order would go on racing for the same request.
@@ -76,9 +76,9 @@ async def run_ready(
                 random.Random().shuffle(ready)
         # Last, because the record of a run tells of its votes.
         await _reports.report_all(database, waiter)
-    except Refusal as refusal:
+    except StoreError:
         if not runs:  # Otherwise the caller must hear of what has run. The rest can wait.
-            raise StoreError(refusal.reason) from refusal
+            raise
     return runs
 
 
@@ -108,15 +108,15 @@ def _can_run_here(database: Database, entry: Entry) -> bool:
 
 
 async def _attempt(
-    keeper: Deferred, entry: Entry, values: ValuesFor | None, again: Values, waiter: Waiter
+    deferred: Deferred, entry: Entry, values: ValuesFor | None, again: Values, waiter: Waiter
 ) -> Run | None:
     """None if another worker took the request, or it went back to the reviewers."""
     try:
         own = await waiter.invoke(values, (entry.request,), NEVER) if values else {}
         given, needed = {**again, **own}, _recipes.needed_again(entry.recipe["steps"])
         wanted = {name: value for name, value in given.items() if name in needed}
-        call = await _prepare(keeper.database, entry, wanted, waiter)
-        return Run(entry.request, await _run(keeper, entry, call, waiter))
+        call, approval = await _prepare(deferred, entry, wanted, waiter)
+        return Run(entry.request, await _run(call, approval, waiter))
     except Denied as denied:
         # One from a tool that the body called is this run's failure, not a lost race.
         is_own = denied.request is not None and denied.request.id == entry.id
@@ -136,41 +136,35 @@ def _ready(scope: str | None, tx: Tx) -> list[tuple[Any, ...]]:
     )
 
 
-async def _load(database: Database, id: str, waiter: Waiter) -> Entry:
-    entry = await fetch(database, waiter, id, partial(find, id=id)) if _moves.is_id(id) else None
-    if entry is None:
-        raise Refusal("error", "there is no such request")
-    return entry
-
-
-async def _run(keeper: Deferred, entry: Entry, call: BoundCall, waiter: Waiter) -> Any:
-    try:
-        stored = await keeper.meet(call, entry, waiter)
-    except Refusal as refusal:
-        raise refusal.denial(entry.original) from refusal.__cause__
-    stored.handle.is_worker = True
-    if entry.state != "approved":
-        # The agent has not heard this answer, so it stays there for the agent's own retry.
-        stored.handle.detach()
-    approval = Approval(stored, keeper)
+async def _run(call: BoundCall, approval: Approval, waiter: Waiter) -> Any:
     if waiter is BLOCKING:
         return bodies.replay(call, approval)
     return await bodies.areplay(call, approval)
 
 
-async def _prepare(database: Database, entry: Entry, again: Values, waiter: Waiter) -> BoundCall:
-    """The call to put through the gate. Raises `Denied` if there is none to make."""
+async def _prepare(
+    deferred: Deferred, entry: Entry, again: Values, waiter: Waiter
+) -> tuple[BoundCall, Approval]:
+    """What to put through the gate. Raises `Denied` if there is no call to make."""
     try:
         # A no and an expiry pass the gate too, so that listeners and the session hear of them.
         if entry.state not in ("approved", "rejected", "expired"):
             raise entry.refusal()
-        call = await _rebuild(database, entry, again, waiter)
+        call = await _rebuild(deferred.database, entry, again, waiter)
         if entry.state != "approved":
             await past.screen(call, await past.history_of(call, waiter), waiter)
-        return call
     except Refusal as obstacle:
         refusal = obstacle if entry.state == "approved" else entry.refusal()
         raise refusal.denial(entry.original) from None
+    try:
+        stored = await deferred.meet(call, entry, waiter)
+    except Refusal as failure:
+        raise failure.denial(entry.original) from failure.__cause__
+    stored.handle.is_worker = True
+    if entry.state != "approved":
+        # The agent has not heard this answer, so it stays there for the agent's own retry.
+        stored.handle.detach()
+    return call, Approval(stored, deferred)
 
 
 async def _rebuild(database: Database, entry: Entry, again: Values, waiter: Waiter) -> BoundCall:

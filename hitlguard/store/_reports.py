@@ -16,36 +16,24 @@ from typing import Any
 
 from opentelemetry.trace import Link, SpanContext, TraceFlags
 
-from .._core.arguments.audit_copy import AuditCopy, sentence
-from .._core.arguments.secrets import scrub
+from .._core.arguments.audit_copy import AuditCopy
 from .._core.arguments.views import Treatments, View
 from .._core.audit import telemetry
 from .._core.base.clock import Deadline
 from .._core.base.records import AuditEvent, EventType
 from .._core.gate.call import GuardedTool
 from .._core.waiting.waiter import Waiter
-from ..ext import ToolCall
 from . import _moves, _tools
-from ._claims import ReportLease, fetch, result_of
+from ._claims import ReportLease
 from ._db.database import Database
 from ._db.driver import StoreError, Tx, label, to_moment
 from ._db.leases import has_died, new_runner
 from ._db.watcher import log
-from ._entries import GONE, Entry, select
+from ._entries import GONE, Entry, find, select
 from ._journal import StoredRejection
 from ._states import ALL_TOLD, ENDED_UNRUN, UNRUN
 
 _PAGE = 100
-
-
-def recipe_for(call: ToolCall) -> dict[str, Any]:
-    """What another process needs in order to report on this call's request."""
-    recipe: dict[str, Any] = {}
-    if call.recorder.span and (span := call.recorder.span.get_span_context()).is_valid:
-        recipe["span"] = [f"{span.trace_id:032x}", f"{span.span_id:016x}", span.trace_flags]
-    if call.call.view.secrets:  # Only this process can mask a secret's copy in another argument.
-        recipe["audit"] = call.recorder.copy_arguments().whole
-    return recipe
 
 
 def asker_of(entry: Entry) -> SpanContext | None:
@@ -59,20 +47,21 @@ async def report_all(database: Database, waiter: Waiter) -> None:
     """Report on the requests of every tool that is decorated or declared in this process."""
     declared = _tools.declared_on(database.location)
     names = {label(name) for name in (*_tools.names(), *(name for name, _ in declared))}
-    seqs = await fetch(database, waiter, "", partial(_owing, names))
+    seqs = await database.fetch(waiter, partial(_owing, names))
     for start in range(0, len(seqs), _PAGE):
         page = f"WHERE seq IN ({', '.join(map(str, seqs[start : start + _PAGE]))}) ORDER BY seq"
-        for entry in await fetch(database, waiter, "", partial(select, clause=page)):
+        for entry in await database.fetch(waiter, partial(select, clause=page)):
             try:
                 request, recipe = entry.original, entry.recipe
-                tools = _tools.candidates(request.tool, request.server, database.location, recipe)
-                tool = tools[0] if tools else None
-                if "steps" not in recipe:
-                    tool = declared.get((request.tool, request.server), tool)
-                if tool:
-                    await report(database, entry, tool, waiter)
             except StoreError as damage:
                 log.error("hitlguard: %s, so it is not reported", damage)
+                continue
+            tools = _tools.candidates(request.tool, request.server, database.location, recipe)
+            tool = tools[0] if tools else None
+            if "steps" not in recipe:
+                tool = declared.get((request.tool, request.server), tool)
+            if tool:
+                await report(database, entry, tool, waiter)
 
 
 async def report(
@@ -82,14 +71,14 @@ async def report(
     waiter: Waiter,
     secrets: Collection[str] = (),
 ) -> None:
-    """Emit whatever no process has emitted yet. Raises a `Refusal` if the database fails."""
+    """Emit whatever no process has emitted yet."""
     if not _is_owing(seen):
         return
     patience, runner, reported = tool.settings.patience, new_runner(), None
     lease = ReportLease(database, seen.id, runner)
     try:
         taking = database.write_soon(seen.id, partial(_take, seen=seen, runner=runner))
-        if entry := await result_of(database, waiter, taking, patience):
+        if entry := await database.result(waiter, taking, patience):
             writes = _emit(entry, tool, secrets)
             for write in writes:
                 with suppress(
@@ -148,8 +137,8 @@ def _is_owing(entry: Entry) -> bool:
 
 def _take(tx: Tx, seen: Entry, runner: str) -> Entry | None:
     """Take the lease on a request, unless another process has it or has reported meanwhile."""
-    entry = _moves.lock(tx, seen)
-    if not _is_owing(entry):
+    entry = find(tx, seen.id, seen.row.round, lock=True)
+    if entry is None or not _is_owing(entry):
         return None
     if entry.state == "abandoned":
         entry = _moves.end(tx, entry, "withdrawn", GONE)
@@ -177,15 +166,7 @@ def _events(entry: Entry, copy: AuditCopy, secrets: Collection[str]) -> Iterator
         )
 
     for vote in entry.votes[entry.row.reported :]:
-        decision = vote.decision
-        yield event(
-            "voted" if decision.approved else "rejected",
-            vote.at,
-            outcome=None if decision.approved else "rejected",
-            by=sentence(", ".join(decision.names)) or None,
-            reason=decision.reason and sentence(scrub(decision.reason, secrets)),
-            response_ms=max((vote.at - entry.asked_at).total_seconds(), 0.0) * 1000,
-        )
+        yield event(**vote.event_fields(entry.asked_at, secrets))
     if entry.state == "expired":
         yield event("expired", to_moment(entry.row.expires_at), outcome="expired")
     elif entry.state == "withdrawn":

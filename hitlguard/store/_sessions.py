@@ -11,12 +11,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from .._core.base.errors import Refusal
 from .._core.base.scopes import Session
 from .._core.sessions.store import Data, SessionStore
 from .._core.sessions.tracker import forgetting
 from ._db.database import Database
-from ._db.driver import StoreError, Tx, key_of, label, pack
+from ._db.driver import StoreError, Tx, as_refusal, key_of, label, pack
 
 Change = Callable[[Any], Any]
 
@@ -41,7 +40,7 @@ class StoredSessions(SessionStore):
     def read(self, keys: Sequence[str]) -> Future[Data]:
         """A session's state also lists its requests that a call could join, which saves a read."""
         job = partial(load, keys=keys, with_joinable=True)
-        return _refusing(self.database.read_soon(min(keys, default=""), job))
+        return _refusing(self.database.read_soon(job))
 
     def update(self, keys: Sequence[str], change: Change) -> Future[Data]:
         job = partial(apply, keys=keys, change=change)
@@ -184,15 +183,13 @@ def _refusing(work: Future[Data]) -> Future[Data]:
     result.set_running_or_notify_cancel()
 
     def settle(_: object) -> None:
-        error = work.exception()
-        if error is None:
-            result.set_result(work.result())
-        elif isinstance(error, StoreError):
-            refusal = Refusal("error", str(error))
-            refusal.__cause__ = error
-            result.set_exception(refusal)
-        else:
+        try:
+            with as_refusal():
+                states = work.result()
+        except BaseException as error:
             result.set_exception(error)
+        else:
+            result.set_result(states)
 
     work.add_done_callback(settle)
     return result

@@ -7,12 +7,10 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ._chains import PAGE
 from ._db.database import Database
-from ._db.driver import Row, Tx, to_moment
+from ._db.driver import to_moment
 
 # A reviewer is flagged after this many answers, if all were approvals and nine in ten were quick.
 _ENOUGH_TO_JUDGE = 10
@@ -118,24 +116,12 @@ def _is_hasty(figures: Figures) -> bool:
     return enough and figures.quick >= _QUICK_SHARE * figures.approved
 
 
-def _pages(database: Database, sql: str, start: Row, *values: Any) -> Iterator[Row]:
-    """Stream a query whose rows begin with the key that its first values resume from."""
-
-    def page(tx: Tx, after: Row) -> list[Row]:
-        tx.expect_slow_query()
-        return tx.rows(f"{sql} LIMIT {PAGE}", *after, *values)
-
-    while rows := database.read(partial(page, after=start)):
-        yield from rows
-        start = rows[-1][: len(start)]
-
-
 def _queued(database: Database, since: int) -> Iterator[_Call]:
     sql = (
         "SELECT seq, tool, state, asked_at, votes FROM hitlguard_requests "
         "WHERE seq > ? AND asked_at >= ? AND votes <> '[]' ORDER BY seq"
     )
-    for _, tool, state, asked_at, votes in _pages(database, sql, (0,), since):
+    for _, tool, state, asked_at, votes in database.scan(sql, (0,), since):
         answers, edits = [], None
         for vote in json.loads(votes):
             edited, edits = vote["arguments"] not in (None, edits), vote["arguments"]
@@ -155,7 +141,7 @@ def _journalled(database: Database, since: int) -> Iterator[_Call]:
         "AND (type = 'failed' OR NOT EXISTS (SELECT 1 FROM hitlguard_journal p "
         "WHERE p.request_id = j.request_id AND p.type = 'planned')) ORDER BY at, writer, number"
     )
-    for at, _, _, type, tool, text in _pages(database, sql, (since, "", 0)):
+    for at, _, _, type, tool, text in database.scan(sql, (since, "", 0)):
         event, answers = json.loads(text), []
         if type != "failed":
             names = tuple((event["by"] or ANONYMOUS).split(", "))

@@ -7,12 +7,14 @@ can outlive a revocation.
 import builtins
 import datetime as dt
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal, NamedTuple, get_args
 
 from .._core.base.caching import cached_property
 from .._core.base.text import fold, visible
 from . import _deciding, _moves
-from ._db.driver import Tx, key_of, to_moment
+from ._db.driver import Tx, key_of, pack, to_moment
 from ._queue import ApprovalQueue
 
 Role = Literal["reviewer", "agent"]
@@ -54,9 +56,7 @@ class Tokens:
                 "either end"
             )
         token, digest = _new_secret()
-
-        def job(tx: Tx) -> None:
-            tx.lock("tokens")
+        with self._locked() as tx:
             # Votes are counted by folded name, so two such holders would be one approver.
             for other in _holders(tx):
                 if other.has_token and fold(other.name) == fold(name):
@@ -65,8 +65,6 @@ class Tokens:
             tx.change(sql, digest, name, role, tx.now())
             if role == "reviewer":
                 tx.change("DELETE FROM hitlguard_links")
-
-        self._database.write(job)
         return token
 
     def list(self) -> builtins.list[Holder]:
@@ -78,20 +76,16 @@ class Tokens:
 
         An agent's unrun requests are withdrawn, and a reviewer's votes on any stop counting.
         """
-
-        def job(tx: Tx) -> int:
-            tx.lock("tokens")
+        with self._locked() as tx:
             sql = "UPDATE hitlguard_tokens SET revoked_at = ? WHERE name = ? AND revoked_at IS NULL"
             roles = [role for (role,) in tx.rows(f"{sql} RETURNING role", tx.now(), name)]
             ended = tx.change("DELETE FROM hitlguard_sign_ins WHERE name = ?", name)
             ended += tx.change("DELETE FROM hitlguard_links WHERE name = ?", name)
             if "agent" in roles:
-                _moves.withdraw_all(tx, name, "its agent's token was revoked")
+                _moves.withdraw_all(tx, "its agent's token was revoked", "owner = ?", pack(name))
             if ended or "reviewer" in roles:
                 _deciding.revoke_votes(tx, name)
-            return len(roles) + ended
-
-        return self._database.write(job) > 0
+        return bool(roles or ended)
 
     def holder(self, token: str) -> Holder | None:
         """Whose token this is, unless it is unknown or revoked."""
@@ -100,15 +94,13 @@ class Tokens:
     @cached_property
     def cookie_name(self) -> str:
         """Differs by database, because cookies ignore ports and a host may have several inboxes."""
-        ((salt,),) = self._database.read(lambda tx: tx.rows("SELECT salt FROM hitlguard_meta"))
+        ((salt,),) = self._database.rows("SELECT salt FROM hitlguard_meta")
         return f"hitlguard_{key_of('cookie', salt)[:8]}"
 
     def first_link(self, name: str) -> str | None:
         """The secret of a single-use sign-in link, unless some reviewer has a token."""
         secret, digest = _new_secret()
-
-        def job(tx: Tx) -> str | None:
-            tx.lock("tokens")
+        with self._locked() as tx:
             if any(each.role == "reviewer" and each.has_token for each in _holders(tx)):
                 return None
             tx.change("DELETE FROM hitlguard_links")
@@ -116,30 +108,20 @@ class Tokens:
             tx.change("INSERT INTO hitlguard_links VALUES (?, ?, NULL, ?)", digest, name, end)
             return secret
 
-        return self._database.write(job)
-
     def sign_in_with_link(self, link: str) -> str | None:
         """Use a link up, and return the secret for a cookie. `None` if it is used or expired."""
-
-        def job(tx: Tx) -> str | None:
-            tx.lock("tokens")
+        with self._locked() as tx:
             sql = "DELETE FROM hitlguard_links WHERE digest = ? AND expires_at > ? RETURNING name"
             used = tx.rows(sql, key_of(link), tx.now())
             return _sign_in(tx, used[0][0], None) if used else None
 
-        return self._database.write(job)
-
     def sign_in(self, token: str) -> str | None:
         """Return the secret for a cookie, or `None` if this is no reviewer's token."""
-
-        def job(tx: Tx) -> str | None:
-            tx.lock("tokens")
+        with self._locked() as tx:
             holder = _holder_of(tx, token)
             if holder is None or holder.role != "reviewer":
                 return None
             return _sign_in(tx, holder.name, key_of(token))
-
-        return self._database.write(job)
 
     def signed_in(self, secret: str) -> str | None:
         """The reviewer whose sign-in has this secret, unless it has ended."""
@@ -150,6 +132,12 @@ class Tokens:
     def sign_out(self, secret: str) -> None:
         sql = "DELETE FROM hitlguard_sign_ins WHERE digest = ?"
         self._database.write(lambda tx: tx.change(sql, key_of(secret)))
+
+    @contextmanager
+    def _locked(self) -> Iterator[Tx]:
+        with self._database.transaction() as tx:
+            tx.lock("tokens")
+            yield tx
 
 
 def _sign_in(tx: Tx, name: str, token_digest: str | None) -> str:

@@ -1,9 +1,12 @@
 """A stored vote."""
 
 import datetime as dt
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Self
 
+from .._core.arguments.audit_copy import sentence
+from .._core.arguments.secrets import scrub
 from .._core.base.records import Decision
 from ._db.driver import to_micros, to_moment
 
@@ -16,6 +19,18 @@ class Vote:
     at: dt.datetime
     is_revoked: bool = False
     """Whether it no longer counts, because its reviewer lost access before the call ran."""
+
+    def event_fields(self, asked_at: dt.datetime, secrets: Collection[str] = ()) -> dict[str, Any]:
+        """What an audit event says of this vote."""
+        decision = self.decision
+        return {
+            "type": "voted" if decision.approved else "rejected",
+            "time": self.at,
+            "outcome": None if decision.approved else "rejected",
+            "by": sentence(", ".join(decision.names)) or None,
+            "reason": decision.reason and sentence(scrub(decision.reason, secrets)),
+            "response_ms": max((self.at - asked_at).total_seconds(), 0.0) * 1000,
+        }
 
     def dump(self) -> dict[str, Any]:
         decision = self.decision

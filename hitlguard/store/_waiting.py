@@ -1,22 +1,23 @@
 """Waits for a decision from any process."""
 
 from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 
-from .._core.base.clock import Deadline
+from .._core.base.clock import Deadline, to_seconds
 from .._core.base.errors import Refusal, TimedOut
 from .._core.base.records import Decision
-from .._core.gate.ballot import Terms
 from .._core.waiting.waiter import Latch, Waiter
 from ..ext import NoAnswer, Prompt, ToolCall
-from . import _moves, _reports
-from ._claims import RowClaim, UnansweredClaim, bound_call, fetch
-from ._consequences import charges_of, for_recipe
+from . import _moves
+from ._claims import RowClaim, UnansweredClaim, bound_call
+from ._consequences import rejections_for
 from ._db import leases
 from ._db.database import Database
-from ._db.driver import StoreError, Tx, pack
+from ._db.driver import StoreError, Tx
 from ._db.watcher import RETRY_SECONDS
-from ._entries import Entry, find
+from ._drafts import draft_of, recipe_of
+from ._entries import Entry, find, is_id
 
 # Seconds past its deadline that a call waits to learn whether a no came at the last moment.
 _LAST_READ_SECONDS = 2
@@ -28,11 +29,9 @@ async def ask(database: Database, ttl: float, prompt: Prompt) -> Decision | NoAn
     for earlier in caller.claims:
         if isinstance(earlier, RowClaim) and earlier.database.location == database.location:
             earlier.detach()
-    terms = Terms.of(request, prompt.approvers, prompt.needed)
-    draft = _moves.Draft(request, _moves.serialize(request), terms, runner=leases.this_process())
+    draft = draft_of(prompt, runner=leases.this_process())
     if isinstance(caller, ToolCall) and (call := bound_call(caller)):
-        if_rejected = for_recipe(call, charges_of(call, request.id, None))
-        draft = draft._replace(recipe=pack(_reports.recipe_for(caller) | if_rejected), reported=0)
+        draft = draft._replace(recipe=recipe_of(caller, rejections_for(call, request.id, None)))
     # Only the gate asks an id again on purpose. Anyone else must not get a second approval so.
     store = _moves.ask if is_guarded else _moves.submit
 
@@ -45,6 +44,7 @@ async def ask(database: Database, ttl: float, prompt: Prompt) -> Decision | NoAn
     outlasts_call = prompt.deadline.remaining() <= ttl
     failures = database.watcher.failures
     row = RowClaim(database, request.id)
+    row.will_report = is_guarded
     prompt.attach(row)
     try:
         with database.watcher.watching(request.id) as latch:
@@ -121,19 +121,24 @@ async def _give_up(
 
 
 async def until_answered(
-    database: Database, id: str, waiter: Waiter, deadline: Deadline
+    database: Database, id: str, waiter: Waiter, timeout: float | timedelta | None
 ) -> Entry | None:
-    """Wait until a request is no longer pending, or until the deadline."""
+    """Wait until a request is no longer pending, or until the timeout."""
+    deadline = Deadline(to_timeout(timeout))
+    if not is_id(id):
+        return None
     with database.watcher.watching(id) as latch:
         while True:
             latch.clear()
-            try:
-                entry = await fetch(database, waiter, id, partial(find, id=id))
-            except Refusal as refusal:
-                raise StoreError(refusal.reason) from refusal
+            entry = await database.fetch(waiter, partial(find, id=id))
             if entry is None or entry.state != "pending" or deadline.passed():
                 return entry
-            await waiter.wait(latch, Deadline(min(entry.seconds_left, deadline.remaining())))
+            await waiter.wait(latch, deadline.at_most(entry.seconds_left))
+
+
+def to_timeout(timeout: float | timedelta | None) -> float | None:
+    """Unlike other durations, a timeout may be None or 0."""
+    return None if timeout is None else to_seconds("timeout", timeout) if timeout else 0
 
 
 async def _next(
@@ -144,12 +149,11 @@ async def _next(
     while not deadline.passed():
         latch.clear()
         job = partial(find, id=entry.id, round=entry.row.round)
-        reading = database.read_soon(entry.id, job)
         try:
-            news = await waiter.result(reading, deadline)
+            news = await waiter.result(database.read_soon(job), deadline)
         except (StoreError, TimedOut):
-            # The watcher rings when it reconnects, unless its own connection never failed.
-            await waiter.wait(latch, Deadline(min(20 * RETRY_SECONDS, deadline.remaining())))
+            # The watcher notifies when it reconnects, unless its own connection never failed.
+            await waiter.wait(latch, deadline.at_most(20 * RETRY_SECONDS))
         else:
             if news is None:
                 raise Refusal("error", "the request is no longer in the queue")

@@ -10,14 +10,14 @@ from collections import deque
 from datetime import timedelta
 from typing import NamedTuple, Self
 
-from .._core.base.clock import Deadline, to_seconds
-from .._core.base.errors import TimedOut
+from .._core.base.clock import Deadline
 from .._core.waiting.waiter import BLOCKING, Suspending, Waiter, complete
 from ._db.database import Database
 from ._db.driver import StoreError, Tx
 from ._db.leases import has_died
 from ._db.watcher import ANY, log
 from ._entries import Entry, select
+from ._waiting import to_timeout
 
 _PAGE = 100
 # Seconds between looks for what gives no signal, and between tries during an outage.
@@ -46,7 +46,7 @@ class _Feed:
         if after is not None and not re.fullmatch(r"[0-9]{1,18}(\.[0-9]{1,18}){2}", after):
             raise ValueError(f"after must be the cursor of an earlier watch, not {after!r:.100}")
         self._database = database
-        self._seconds = None if timeout is None else timeout and to_seconds("timeout", timeout)
+        self._seconds = to_timeout(timeout)
         self._at = _Cursor(*map(int, after.split("."))) if after else None
         self._ready: deque[tuple[Entry, _Cursor]] = deque()
         self._dead: set[int] = set()
@@ -59,7 +59,7 @@ class _Feed:
         return self._at and ".".join(map(str, self._at))
 
     async def _next(self, waiter: Waiter) -> Entry | None:
-        deadline = Deadline(None if self._seconds is None else self._seconds or 0)
+        deadline = Deadline(self._seconds)
         if not self._ready:
             with self._database.watcher.watching(ANY) as latch:
                 while not await self._fetch(waiter):
@@ -72,8 +72,8 @@ class _Feed:
 
     async def _fetch(self, waiter: Waiter) -> bool:
         try:
-            found, end, dead = await waiter.result(self._database.read_soon(ANY, self._look))
-        except (StoreError, TimedOut) as error:
+            found, end, dead = await waiter.result(self._database.read_soon(self._look))
+        except StoreError as error:
             if not self._has_connected:  # A wrong address must not pass for a quiet queue.
                 raise
             if not self._is_in_outage:

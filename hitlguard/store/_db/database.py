@@ -2,8 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
+from itertools import cycle
 from typing import Any, TypeVar
 from weakref import WeakSet, WeakValueDictionary
 
@@ -11,7 +13,7 @@ from ..._core.base.clock import Deadline, steady
 from ..._core.base.errors import TimedOut
 from ..._core.waiting.threads import DRAIN_SECONDS, ForkSafeLock, ProcessState, WorkerQueue
 from ..._core.waiting.waiter import Waiter
-from .driver import Driver, StoreError, Tx
+from .driver import Driver, Row, StoreError, Tx
 from .leases import Leases
 from .sqlite import SQLite
 from .watcher import Watcher
@@ -20,13 +22,14 @@ T = TypeVar("T")
 Job = Callable[[Tx], T]
 Location = str | os.PathLike[str]
 
+PAGE = 1000
 SILENCE_SECONDS = 30.0
 """How long a caller waits for a database that commits nothing."""
 _POSTGRES = ("postgresql://", "postgres://")
 
 
 class Database(ProcessState):
-    """`read` and `write` block. Their `_soon` forms use a fixed number of threads instead.
+    """Its methods block, but for the async and `_soon` ones, which share a few threads.
 
     A job may be run twice, so it must change nothing outside the database.
     """
@@ -36,7 +39,7 @@ class Database(ProcessState):
         self._committed_at = -SILENCE_SECONDS
         self._queues: WeakSet[WorkerQueue[Any]] = WeakSet()
         self._writers = [self.queue(self._write_all, driver.batch) for _ in range(driver.writers)]
-        self._readers = [self.queue(self._read_all) for _ in range(driver.writers)]
+        self._readers = cycle([self.queue(self._read_all) for _ in range(driver.writers)])
         super().__init__()
 
     def reset(self) -> None:
@@ -55,26 +58,46 @@ class Database(ProcessState):
             return job(tx)
 
     def write(self, job: Job[T]) -> T:
-        """Run a job in one transaction, which is on disk when this returns."""
+        with self.transaction() as tx:
+            return job(tx)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Tx]:
+        """Its changes are on disk when the block ends."""
         with self._driver.begin(write=True) as tx:
-            result = job(tx)
+            yield tx
             if tx.changed:
                 tx.stamp()
         self._committed_at = steady()
         if tx.announced:
             self.watcher.notify(tx.announced)
-        return result
 
-    def write_together(self, key: str, job: Job[T]) -> T:
+    def rows(self, sql: str, *values: Any, is_slow: bool = False) -> list[Row]:
+        """Read with one statement. `is_slow` says that it may go through a whole table."""
+        with self._driver.begin(write=False) as tx:
+            if is_slow:
+                tx.expect_slow_query()
+            return tx.rows(sql, *values)
+
+    def scan(self, sql: str, after: Row, *values: Any) -> Iterator[Row]:
+        """Stream a query by pages. Its rows begin with the key that it takes first, as `after`."""
+        while rows := self.rows(f"{sql} LIMIT {PAGE}", *after, *values, is_slow=True):
+            yield from rows
+            after = rows[-1][: len(after)]
+
+    def write_together(self, job: Job[T]) -> T:
         """Like `write`, but a job that must wait anyway shares the next commit with others."""
-        return self.write_soon(key, job).result() if self._driver.is_busy() else self.write(job)
+        return self.write_soon("", job).result() if self._driver.is_busy() else self.write(job)
 
-    def read_soon(self, key: str, job: Job[T]) -> Future[T]:
-        return self._readers[hash(key) % len(self._readers)].put(job)
+    def read_soon(self, job: Job[T]) -> Future[T]:
+        return next(self._readers).put(job)
 
     def write_soon(self, key: str, job: Job[T]) -> Future[T]:
         """Jobs with the same key are written in order."""
         return self._writers[hash(key) % len(self._writers)].put(job)
+
+    async def fetch(self, waiter: Waiter, job: Job[T], timeout: float | None = None) -> T:
+        return await self.result(waiter, self.read_soon(job), timeout)
 
     async def result(self, waiter: Waiter, work: Future[T], timeout: float | None = None) -> T:
         """Wait for a job. Raises `StoreError` at the timeout, or if the database falls silent."""

@@ -3,11 +3,12 @@
 import datetime as dt
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from ..._core.arguments.identity import key_of as key_of
+from ..._core.base.errors import Refusal
 
 LOCK_TIMEOUT_SECONDS = 10.0
 """Seconds to wait for a lock or a connection before giving up."""
@@ -22,6 +23,15 @@ _compact = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 class StoreError(OSError):
     """The database could not be used. The text names the cause and holds no password."""
+
+
+@contextmanager
+def as_refusal() -> Iterator[None]:
+    """Give the gate a failure as a `Refusal`. Of any other exception, it shows only the type."""
+    try:
+        yield
+    except StoreError as error:
+        raise Refusal("error", str(error)) from error
 
 
 class Step(NamedTuple):
@@ -39,14 +49,15 @@ class Tx(ABC):
     for_update: ClassVar[str] = ""
     """Ends a SELECT whose rows must not change until the transaction ends."""
 
-    def __init__(self) -> None:
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
         self.announced: list[str] = []
         self.changed: list[int] = []
         """The `seq` of each request that has changed, for `stamp`."""
 
-    @abstractmethod
     def execute(self, sql: str, values: Sequence[Any] = ()) -> Any:
         """Return a DB-API cursor."""
+        return self._connection.execute(sql, values)
 
     @abstractmethod
     def now(self) -> int:

@@ -86,10 +86,6 @@ def _within(seconds: float, exchange: Generator[Any, Any, Any]) -> Generator[Any
 class _Tx(Tx):
     for_update = " FOR UPDATE"
 
-    def __init__(self, connection: Connection) -> None:
-        super().__init__()
-        self._connection = connection
-
     def execute(self, sql: str, values: Sequence[Any] = ()) -> Any:
         return self._connection.execute(sql.replace("?", "%s"), values or None)
 

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
@@ -21,13 +21,6 @@ _KEPT_CHANGES = 1000
 
 
 class _Tx(Tx):
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        super().__init__()
-        self._connection = connection
-
-    def execute(self, sql: str, values: Sequence[Any] = ()) -> sqlite3.Cursor:
-        return self._connection.execute(sql, values)
-
     def now(self) -> int:
         return to_micros(now())
 
@@ -74,21 +67,10 @@ class SQLite(Driver):
 
     @contextmanager
     def begin(self, *, write: bool) -> Iterator[Tx]:
-        slot = self._writer if write else self._reader
-        # Behind a locked file, each writer would otherwise wait out the timeouts of all before it.
-        if not slot.lock.acquire(timeout=driver.LOCK_TIMEOUT_SECONDS if write else -1):
-            raise StoreError(f"{self.name}: database is locked")
-        try:
-            connection = slot.connection or self._connect(slot)
-            with connection:
-                if write:
-                    connection.execute("BEGIN IMMEDIATE")
-                yield _Tx(connection)
-        except sqlite3.Error as error:
-            slot.disconnect()
-            raise StoreError(f"{self.name}: {error}") from error
-        finally:
-            slot.lock.release()
+        with self._using(self._writer if write else self._reader) as connection, connection:
+            if write:
+                connection.execute("BEGIN IMMEDIATE")
+            yield _Tx(connection)
 
     def is_busy(self) -> bool:
         return self._writer.lock.locked()
@@ -108,14 +90,22 @@ class SQLite(Driver):
                 slot.disconnect()
 
     def _look(self, sql: str, *values: Any) -> list[Any]:
-        # Not through `begin`: this runs all day, so it is kept as cheap as it can be.
-        slot = self._listener
-        with slot.lock:
-            try:
-                return (slot.connection or self._connect(slot)).execute(sql, values).fetchall()
-            except sqlite3.Error as error:
-                slot.disconnect()
-                raise StoreError(f"{self.name}: {error}") from error
+        with self._using(self._listener) as connection:
+            return connection.execute(sql, values).fetchall()
+
+    @contextmanager
+    def _using(self, slot: _Slot) -> Iterator[sqlite3.Connection]:
+        # Behind a locked file, each writer would otherwise wait out the timeouts of all before it.
+        seconds = driver.LOCK_TIMEOUT_SECONDS if slot is self._writer else -1
+        if not slot.lock.acquire(timeout=seconds):
+            raise StoreError(f"{self.name}: database is locked")
+        try:
+            yield slot.connection or self._connect(slot)
+        except sqlite3.Error as error:
+            slot.disconnect()
+            raise StoreError(f"{self.name}: {error}") from error
+        finally:
+            slot.lock.release()
 
     def _connect(self, slot: _Slot) -> sqlite3.Connection:
         self._find_file()

@@ -1,4 +1,7 @@
-"""The first schema. Databases were made from it, so it is never edited."""
+"""The tables of the first schema. Databases were made from them, so they never change.
+
+Its PostgreSQL trigger is left out, because version 2 replaces that in the same transaction.
+"""
 
 from .driver import Step
 
@@ -84,35 +87,6 @@ CREATE TABLE hitlguard_sign_ins (
 )
 """
 
-# Grants can keep a role from a column, but not from some of its values.
-_AGENT_MOVES = (
-    "'pending expired', 'pending pending', 'pending withdrawn', 'approved delivered', "
-    "'approved expired', 'approved pending', 'approved running', 'approved withdrawn', "
-    "'running delivered', 'running failed', 'running running', 'running succeeded'"
-)
-_GUARD = f"""
-CREATE FUNCTION hitlguard_check_move() RETURNS trigger LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF has_column_privilege(TG_RELID, 'votes', 'UPDATE') THEN
-        RETURN NEW;
-    ELSIF TG_OP = 'INSERT' THEN
-        IF NEW.state = 'pending' AND NEW.votes = '[]' AND NEW.round >= 1 THEN RETURN NEW; END IF;
-    ELSIF NEW.state = OLD.state OR OLD.state || ' ' || NEW.state IN ({_AGENT_MOVES}) THEN
-        RETURN NEW;
-    END IF;
-    RAISE insufficient_privilege USING MESSAGE = 'permission denied: this role cannot decide';
-END $$
-"""
+_CHANGES = "CREATE TABLE hitlguard_changes (seq INTEGER PRIMARY KEY, id TEXT NOT NULL)"
 
-STEPS = [
-    Step(
-        _TABLES,
-        sqlite=["CREATE TABLE hitlguard_changes (seq INTEGER PRIMARY KEY, id TEXT NOT NULL)"],
-        postgres=[
-            _GUARD,
-            "CREATE TRIGGER hitlguard_check_move BEFORE INSERT OR UPDATE ON hitlguard_requests "
-            "FOR EACH ROW EXECUTE FUNCTION hitlguard_check_move()",
-        ],
-    )
-]
+STEPS = [Step(_TABLES, sqlite=[_CHANGES])]

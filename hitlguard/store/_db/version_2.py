@@ -52,6 +52,7 @@ CREATE INDEX hitlguard_requests_by_owner ON hitlguard_requests (owner, expires_a
 
 # The endings of requests.
 
+# Grants can keep a role from a column, but not from some of its values.
 _AGENT_MOVES = (
     "'pending expired', 'pending withdrawn', 'approved delivered', 'approved expired', "
     "'approved pending', 'approved running', 'approved withdrawn', 'running delivered', "
@@ -101,6 +102,9 @@ CREATE TABLE hitlguard_memos (
     postgres=[
         _STILL_TO_REPORT + "extract(epoch FROM now())",
         _CHECK_MOVE,
+        "DROP TRIGGER IF EXISTS hitlguard_check_move ON hitlguard_requests",
+        "CREATE TRIGGER hitlguard_check_move BEFORE INSERT OR UPDATE ON hitlguard_requests "
+        "FOR EACH ROW EXECUTE FUNCTION hitlguard_check_move()",
         _for_roles(
             "GRANT UPDATE (stamp, started_at, ran_key, reported, in_journal) "
             "ON hitlguard_requests TO",

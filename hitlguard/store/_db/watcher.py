@@ -2,7 +2,6 @@
 
 import logging
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -21,11 +20,11 @@ _SWEEP_SECONDS = 5
 log = logging.getLogger("hitlguard.store")
 
 
-class Subscription(Latch, ABC):
+class Subscription(Latch):
     """A latch that no caller waits for, so the watcher itself must know when to drop it."""
 
-    @abstractmethod
-    def is_over(self) -> bool: ...
+    def is_over(self) -> bool:
+        raise NotImplementedError
 
 
 class Watcher(Worker):
@@ -34,7 +33,6 @@ class Watcher(Worker):
         super().__init__()
         self._latches: dict[str, list[Latch]] = {}
         self._idle_since = self._swept_at = 0.0
-        self._subscriptions: dict[Subscription, str] = {}
         self.failures = 0
         """Grows whenever the database is found to be out of reach."""
 
@@ -43,14 +41,10 @@ class Watcher(Worker):
         with self.lock:
             self.wake()
             self._latches.setdefault(id, []).append(latch)
-            if isinstance(latch, Subscription):
-                self._subscriptions[latch] = id
 
     def remove(self, id: str, latch: Latch) -> None:
         with self.lock:
             self._idle_since = steady()
-            if isinstance(latch, Subscription):
-                self._subscriptions.pop(latch, None)
             latches = self._latches.get(id, [])
             if latch in latches:
                 latches.remove(latch)
@@ -67,9 +61,10 @@ class Watcher(Worker):
 
     def _sweep(self) -> None:
         self._swept_at = steady()
-        for subscription, id in list(self._subscriptions.items()):
-            if subscription.is_over():
-                self.remove(id, subscription)
+        for id in self._watched():
+            for latch in self._latches[id][:]:
+                if isinstance(latch, Subscription) and latch.is_over():
+                    self.remove(id, latch)
 
     def notify(self, ids: Iterable[str] | None) -> None:
         """Wake the waiters on these ids, or with `None` all of them."""
