@@ -1,18 +1,18 @@
 """A durable approval queue and audit journal, on SQLite or PostgreSQL."""
 
 from ._chains import Head, Verification
-from ._cleaning import Pruned
 from ._db.driver import StoreError
 from ._deciding import Receipt
 from ._entries import Entry
 from ._filters import Filters
 from ._journal import Journal
 from ._moves import Conflict
-from ._owned import RemoteSessions
 from ._paused import Paused
 from ._queue import ApprovalQueue
+from ._queue_pruning import Pruned
+from ._quotas import QueueFull
+from ._remote_sessions import RemoteSessions
 from ._replay import Run
-from ._room import QueueFull
 from ._states import STATE_LABELS, State
 from ._stats import Figures, Stats
 from ._summaries import Summary

@@ -16,7 +16,7 @@ from ._db.leases import new_runner, this_process
 from ._db.watcher import log
 from ._entries import Entry, find
 from ._moves import TIMED_OUT
-from ._states import ALL_TOLD, STARTED, UNRUN
+from ._states import ALL_REPORTED, STARTED, UNRUN
 
 _WITHDRAWALS = {
     "timeout": TIMED_OUT,
@@ -33,7 +33,7 @@ def bound_call(caller: Caller) -> BoundCall | None:
     return call if isinstance(call, BoundCall) else None
 
 
-def patience_of(caller: Caller) -> float | None:
+def timeout_of(caller: Caller) -> float | None:
     """Seconds that a call may wait for the database: a little longer than for an answer."""
     return caller.timeout + 1 if isinstance(caller, ToolCall) and caller.timeout else None
 
@@ -59,7 +59,7 @@ class RowClaim:
 
     async def store(self, caller: Caller, job: Job[Entry], seconds: float | None) -> Entry:
         def remember(tx: Tx) -> Entry:
-            # Here, so that a withdrawal queued behind this job finds the row.
+            # The entry is set inside the job, so that a withdrawal queued behind it finds the row.
             self.entry = None
             self.entry = job(tx)
             return self.entry
@@ -79,7 +79,7 @@ class RowClaim:
         """Put an approval that falls short when it is counted back before the reviewers."""
         assert self.entry is not None
         job = partial(_moves.reopen, seen=self.entry, terms=self._terms)
-        return await self._wait(caller, self._write(job), patience_of(caller))
+        return await self._wait(caller, self._write(job), timeout_of(caller))
 
     async def keep_open(self, caller: Caller, prompt: Prompt) -> Entry:
         """The entry of a request that the gate has found undecided."""
@@ -101,7 +101,7 @@ class RowClaim:
         terms, is_worker = self._terms, self.is_worker
         claiming = self._write(lambda tx: _moves.claim(tx, entry, terms, runner, is_worker))
         try:
-            await self._wait(caller, claiming, patience_of(caller))
+            await self._wait(caller, claiming, timeout_of(caller))
         except Refusal as refusal:
             if refusal.outcome == "used" and (is_worker or not entry.deferred):
                 self.detach()
@@ -128,7 +128,7 @@ class RowClaim:
 
     def finish(self, outcome: str) -> Future[Any] | None:
         self.will_report = False
-        return self._report.end(ALL_TOLD) if self._report else self._end(outcome)
+        return self._report.end(ALL_REPORTED) if self._report else self._end(outcome)
 
     def _end(self, outcome: str) -> Future[Any] | None:
         if self._is_detached or (self._storing.cancel() if self._storing else self.entry is None):
@@ -142,14 +142,14 @@ class RowClaim:
         entry = self.entry and find(tx, self.entry.id, self.entry.row.round, lock=True)
         if entry is None:
             return None
-        # By what the row says, because a write that seemed to fail may have been committed.
+        # The row says whether this call claimed it: a claim that seemed to fail may be committed.
         if self._runner and entry.row.runner == self._runner:
             return _moves.finish(tx, entry, outcome) if entry.row.state == "running" else entry
         is_shared = self.outlives_call or entry.id != self._first_id
         if is_shared and outcome not in _SPENDS_ANSWER:
             return entry
         if not entry.deferred:
-            entry = entry if self._report else _moves.told(tx, entry)
+            entry = entry if self._report else _moves.mark_reported(tx, entry)
         elif entry.row.state not in UNRUN:
             has_heard = outcome == "used" or entry.state not in STARTED
             return _moves.update(tx, entry, call_key=None) if has_heard else entry

@@ -7,7 +7,7 @@ from .._core.base.records import Decision
 from .._core.base.text import fold, wellformed
 from .._core.gate import ballot
 from . import _consequences, _moves
-from ._db.driver import Tx, label, pack, to_moment
+from ._db.driver import Tx, indexed, pack, to_moment
 from ._entries import GONE, STOPPED, Entry, find
 from ._states import State
 from ._vote import Vote
@@ -34,7 +34,7 @@ def checked_vote(answer: object) -> Decision:
 
 def vote(tx: Tx, id: str, decision: Decision, version: str | None) -> Receipt:
     if decision.stop and (seen := find(tx, id)) and seen.row.scope:
-        # Before any row, or two stops in one session could each wait for the other's.
+        # The session is locked before any row, or two stops in it could deadlock.
         tx.lock(seen.row.scope)
     entry = find(tx, id, lock=True)
     if entry is None:
@@ -80,7 +80,7 @@ def revoke_votes(tx: Tx, name: str) -> None:
 def _stop(tx: Tx, entry: Entry) -> None:
     scope = entry.row.scope
     tx.change("INSERT INTO hitlguard_stops VALUES (?, ?) ON CONFLICT DO NOTHING", scope, entry.id)
-    session = label(entry.original.session_id)
+    session = indexed(entry.original.session_id)
     _moves.withdraw_all(tx, STOPPED, "session_id = ? AND scope = ?", session, scope)
 
 

@@ -13,11 +13,11 @@ from .._core.sessions.limits import Cap
 from .._core.tools.inputs import seal
 from .._core.waiting.waiter import Waiter
 from ..ext import DurableConfirmer, Prompt, Refusal, StoredRequest, ToolCall
-from . import _moves, _recipes, _reports, _room, _tools
-from ._claims import RowClaim, bound_call, patience_of
+from . import _moves, _quotas, _recipes, _reports, _tools
+from ._claims import RowClaim, bound_call, timeout_of
 from ._consequences import Rejection, rejections_for
 from ._db.database import Database, Job
-from ._db.driver import Tx, as_refusal, label
+from ._db.driver import Tx, as_refusal, indexed
 from ._drafts import Draft, draft_of, recipe_of, serialize
 from ._entries import ALREADY_RAN, Entry
 from ._follow import Follower
@@ -60,7 +60,7 @@ class Deferred(DurableConfirmer):
         if not (
             await self.read(call, partial(_has_requests, bound, scope))
             if listed is None
-            else label(bound.tool.name) in listed.values()
+            else indexed(bound.tool.name) in listed.values()
         ):
             return None
         try:
@@ -82,7 +82,7 @@ class Deferred(DurableConfirmer):
             job = partial(self.store, draft=draft, call=bound_of(call), seconds=self._ttl)
             row = RowClaim(self.database, prompt.request.id)
             try:
-                entry = await row.store(call, job, patience_of(call))
+                entry = await row.store(call, job, timeout_of(call))
             except BaseException as error:
                 row.abandon(error)
                 raise
@@ -180,7 +180,7 @@ class Deferred(DurableConfirmer):
             )
             self._counted_at = steady()
             self._cap.admit(self._open, limit)
-        _room.admit_session(tx, draft.request, limit - self._open, self._share)
+        _quotas.admit_session(tx, draft.request, limit - self._open, self._share)
         self._open += 1
         return _moves.ask(tx, draft, seconds)
 
@@ -191,9 +191,17 @@ class Deferred(DurableConfirmer):
                 "it has no function to run later",
                 "make it inside a session, where the same call gets the answer",
             )
-        pins = {} if bound.tool.function is None else _tools.pin(bound.tool, self.database.location)
+        reference = (
+            {}
+            if bound.tool.function is None
+            else _tools.reference_to(bound.tool, self.database.location)
+        )
         key, recipe = call.handle or await self._identify(call, self._steps(bound))
-        recipe = {**pins, **recipe, **recipe_of(call, await self._rejections(call, request.id))}
+        recipe = {
+            **reference,
+            **recipe,
+            **recipe_of(call, await self._rejections(call, request.id)),
+        }
         if scope is None:  # Such calls may be different people's, so they never share a request.
             return draft_of(prompt, deferred=True, recipe={**recipe, "ran_key": key})
         return draft_of(prompt, deferred=True, recipe=recipe, call_key=key)
@@ -219,7 +227,7 @@ class Deferred(DurableConfirmer):
 
     async def read(self, call: ToolCall, job: Job[T]) -> T:
         with as_refusal():
-            return await self.database.fetch(call.waiter, job, patience_of(call))
+            return await self.database.fetch(call.waiter, job, timeout_of(call))
 
 
 def bound_of(call: ToolCall) -> BoundCall:
@@ -236,7 +244,7 @@ def _has_requests(call: BoundCall, scope: str, tx: Tx) -> bool:
     assert call.session is not None
     match = "session_id = ? AND scope = ? AND tool = ? AND call_key IS NOT NULL"
     sql = f"SELECT 1 FROM hitlguard_requests WHERE {match} LIMIT 1"
-    return bool(tx.rows(sql, label(call.session.id), scope, label(call.tool.name)))
+    return bool(tx.rows(sql, indexed(call.session.id), scope, indexed(call.tool.name)))
 
 
 def _salt(tx: Tx) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, get_args
 
 from .._core.base.text import fold
-from ._db.driver import StoreError, label, pack, to_micros
+from ._db.driver import StoreError, indexed, pack, to_micros
 from ._db.leases import this_process
 from ._entries import Entry
 from ._states import STARTED, UNRUN, State
@@ -95,19 +95,19 @@ class Filter:
         return [self.id] if isinstance(self.id, str) else self.id or ()
 
     def _tests(self) -> Iterator[tuple[Any, ...]]:
-        labels = {"session_id": self.session, "user_name": self.user, "tool": self.tool}
-        for column, text in labels.items():
+        names = {"session_id": self.session, "user_name": self.user, "tool": self.tool}
+        for column, text in names.items():
             if text is not None:
-                yield f"{column} = ?", label(text)
+                yield f"{column} = ?", indexed(text)
         if self.owner is not None:
             yield "owner = ?", pack(self.owner)
         if self.uses is not None:
             # Not LIKE, which ignores letter case in SQLite alone.
             in_plan = "tool = 'plan' AND replace(request, ?, '') <> request"
             step = f',"tool":{pack(self.uses)},"tier":'
-            yield f"(tool = ? OR {in_plan})", label(self.uses), step
+            yield f"(tool = ? OR {in_plan})", indexed(self.uses), step
         if self.id is not None:
-            yield f"id IN ({', '.join('?' * len(self._ids)) or 'NULL'})", *map(label, self._ids)
+            yield f"id IN ({', '.join('?' * len(self._ids)) or 'NULL'})", *map(indexed, self._ids)
         if self.asked_from is not None:
             yield "asked_at >= ?", to_micros(self.asked_from)
         if self.asked_before is not None:

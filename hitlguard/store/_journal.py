@@ -15,13 +15,13 @@ from .._core.audit import telemetry
 from .._core.audit.listeners import DurableListener
 from .._core.base.clock import now, to_seconds
 from .._core.base.records import AuditEvent
-from . import _chains, _pruning
+from . import _chains, _journal_pruning
 from ._chains import BEFORE_ALL, COLUMNS, Head, Progress, Verification
 from ._db.database import Location, database_at
-from ._db.driver import Row, StoreError, Tx, label, pack, to_micros
+from ._db.driver import Row, StoreError, Tx, indexed, pack, to_micros
 from ._db.watcher import log
 from ._entries import find
-from ._search import bound
+from ._search import checked_count
 from ._vote import Vote
 
 # Events to a commit. Their values must fit in one statement, which SQLite limits to 32,766.
@@ -58,8 +58,8 @@ class Journal(DurableListener):
 
     def _put(self, event: AuditEvent) -> Future[Any]:
         # Packed now, because another listener could alter the arguments afterwards.
-        labels = map(label, (event.type, event.tool, event.request_id, event.session_id))
-        row = (to_micros(event.time), *labels, pack(event.to_dict()))
+        names = map(indexed, (event.type, event.tool, event.request_id, event.session_id))
+        row = (to_micros(event.time), *names, pack(event.to_dict()))
         return self._queue.put((row, event.request_id if type(event) is StoredRejection else None))
 
     def events(
@@ -92,14 +92,14 @@ class Journal(DurableListener):
     def _rows(
         self, since: float | dt.timedelta | None, last: int | None, **wanted: str | None
     ) -> Iterator[Row]:
-        given = {column: label(text) for column, text in wanted.items() if text is not None}
+        given = {column: indexed(text) for column, text in wanted.items() if text is not None}
         where = "".join(f" AND {column} = ?" for column in given)
         rest = f"FROM hitlguard_journal WHERE (at, writer, number) > (?, ?, ?){where} ORDER BY"
         after: Row = BEFORE_ALL if since is None else (_ago("since", since), "", 0)
         if last is not None:
             newest_first = "at DESC, writer DESC, number DESC LIMIT 1 OFFSET ?"
             sql = f"SELECT at, writer, number {rest} {newest_first}"
-            values = *after, *given.values(), bound("last", last)
+            values = *after, *given.values(), checked_count("last", last)
             after = next(iter(self.database.rows(sql, *values, is_slow=True)), after)
         sql = f"SELECT at, writer, number, event {rest} at, writer, number"
         yield from self.database.scan(sql, after, *given.values())
@@ -112,7 +112,7 @@ class Journal(DurableListener):
             raise TypeError("verify takes a list of heads, such as verify([journal.head])")
         parsed = [Head.parse(str(head)) for head in heads]
         result = _chains.verify(self.database, parsed, progress)
-        for writer, problem in _pruning.unrecorded(self.database).items():
+        for writer, problem in _journal_pruning.unrecorded(self.database).items():
             result.report(writer, problem)
         return result
 
@@ -123,7 +123,7 @@ class Journal(DurableListener):
         """
         before = _ago("older_than", older_than)
         # Not through `submit`: a subclass that filters events must not lose the pruning's record.
-        return _pruning.prune(
+        return _journal_pruning.prune(
             self.database, before, lambda record: self._put(record).result(), progress
         )
 
@@ -161,7 +161,7 @@ def _is_first_record(tx: Tx, rejected: str) -> bool:
 
 
 def _append(tx: Tx, events: list[tuple[Row, str | None]], head: Head) -> Head:
-    # In one order, so that two writers cannot each wait for a row that the other has.
+    # Requests are marked in the order of their ids, so that two writers cannot deadlock.
     news = {id for id in sorted({id for _, id in events if id}) if _is_first_record(tx, id)}
     rows = []
     for event, rejected in events:

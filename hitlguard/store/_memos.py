@@ -2,7 +2,7 @@
 
 import json
 
-from ._db.driver import Tx, label, pack
+from ._db.driver import Tx, indexed, pack
 from ._entries import is_id
 
 _MAX_LENGTH = 10_000
@@ -10,13 +10,13 @@ _THE_MEMO = "WHERE name = ? AND request_id = ?"
 
 
 def read_all(tx: Tx, name: str) -> dict[str, str]:
-    rows = tx.rows("SELECT request_id, memo FROM hitlguard_memos WHERE name = ?", label(name))
+    rows = tx.rows("SELECT request_id, memo FROM hitlguard_memos WHERE name = ?", indexed(name))
     return {id: json.loads(memo) for id, memo in rows}
 
 
 def read(tx: Tx, name: str, id: str) -> str | None:
     sql = f"SELECT memo FROM hitlguard_memos {_THE_MEMO}"
-    rows = tx.rows(sql, label(name), id) if is_id(id) else []
+    rows = tx.rows(sql, indexed(name), id) if is_id(id) else []
     return str(json.loads(rows[0][0])) if rows else None
 
 
@@ -30,7 +30,7 @@ def swap(tx: Tx, name: str, id: str, old: str | None, new: str | None) -> bool:
         return read(tx, name, id) is None
     if not is_id(id):
         return False
-    key = label(name), id
+    key = indexed(name), id
     if old is None:
         sql = (
             "INSERT INTO hitlguard_memos SELECT ?, ?, ? "

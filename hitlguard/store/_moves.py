@@ -5,15 +5,15 @@ from typing import Any, get_args
 
 from .._core.base.errors import Outcome, Refusal
 from .._core.gate.ballot import Terms
-from . import _consequences, _room
+from . import _consequences, _quotas
 from ._db import leases
-from ._db.driver import Tx, label, pack
+from ._db.driver import Tx, indexed, pack
 from ._db.watcher import ANY
 from ._drafts import Draft
 from ._entries import STOPPED, Entry, Stored, find, first, select
 from ._sessions import scope_of
 from ._shortening import LARGE, shorten
-from ._states import ALL_TOLD, MOVES, UNRUN, State
+from ._states import ALL_REPORTED, MOVES, UNRUN, State
 
 TIMED_OUT = "the call timed out"
 _ENDINGS: dict[str, tuple[State, str | None]] = {
@@ -64,7 +64,7 @@ def ask(tx: Tx, draft: Draft, seconds: float) -> Entry:
         tx.lock(scope)  # A stop that is being written would miss this row, and this row the stop.
     stopped = is_stopped(tx, scope)
     if earlier := find(tx, request.id, lock=True):
-        end(tx, told(tx, earlier), "withdrawn", "it was asked again")
+        end(tx, mark_reported(tx, earlier), "withdrawn", "it was asked again")
     now = tx.now()
     columns: dict[str, Any] = {
         "id": request.id,
@@ -86,9 +86,9 @@ def ask(tx: Tx, draft: Draft, seconds: float) -> Entry:
         "short_form": shorten(json.loads(draft.text)) if len(draft.text) > LARGE else None,
     }
     filters = {
-        "tool": label(request.tool),
-        "session_id": label(request.session_id),
-        "user_name": label(request.user),
+        "tool": indexed(request.tool),
+        "session_id": indexed(request.session_id),
+        "user_name": indexed(request.user),
     }
     names = [*columns, *filters]
     ((seq,),) = tx.rows(
@@ -117,7 +117,7 @@ def submit(tx: Tx, draft: Draft, seconds: float) -> Entry:
         if latest.state == "rejected" or any(each.row.request == draft.text for each in askings):
             raise Conflict(f"request {id} cannot be asked again")
     if draft.owner is not None:
-        _room.admit_token(tx, draft.owner, draft.request)
+        _quotas.admit_token(tx, draft.owner, draft.request)
     return ask(tx, draft, seconds)
 
 
@@ -145,9 +145,9 @@ def withdraw_all(tx: Tx, note: str, test: str, *values: Any) -> None:
         end(tx, entry, "withdrawn", note)
 
 
-def told(tx: Tx, entry: Entry) -> Entry:
+def mark_reported(tx: Tx, entry: Entry) -> Entry:
     """Note that the call which waited for a request has reported on it."""
-    return entry if entry.row.reported is None else update(tx, entry, reported=ALL_TOLD)
+    return entry if entry.row.reported is None else update(tx, entry, reported=ALL_REPORTED)
 
 
 def last_run(tx: Tx, draft: Draft) -> Entry | None:
@@ -184,7 +184,7 @@ def claim(tx: Tx, seen: Entry, terms: Terms, runner: str | None, is_worker: bool
         call_key=entry.row.call_key if is_worker else None,
         ran_key=entry.row.call_key or entry.recipe.get("ran_key"),
         started_at=entry.read_at,
-        reported=ALL_TOLD,
+        reported=ALL_REPORTED,
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..ext import Prompt, StoredRequest, ToolCall, now
 from . import _moves
-from ._claims import RowClaim, patience_of
+from ._claims import RowClaim, timeout_of
 from ._consequences import rejections_for
 from ._db.database import Job
 from ._db.driver import Tx, as_refusal
@@ -96,7 +96,7 @@ class Paused:
     async def _write(self, call: ToolCall, job: Job[Entry]) -> Entry:
         writing = self._database.write_soon(call.recorder.id, job)
         with as_refusal():
-            return await self._database.result(call.waiter, writing, patience_of(call))
+            return await self._database.result(call.waiter, writing, timeout_of(call))
 
 
 def _close(tx: Tx, seen: Entry) -> Entry:
@@ -104,6 +104,6 @@ def _close(tx: Tx, seen: Entry) -> Entry:
     entry = _moves.lock(tx, seen)
     if entry.state in UNRUN:
         # The call itself reports the application's answer, but knows nothing of any votes here.
-        untold = entry.row.reported if entry.votes else None
-        _moves.end(tx, entry, "withdrawn", ANSWERED_ELSEWHERE, reported=untold)
+        unreported = entry.row.reported if entry.votes else None
+        _moves.end(tx, entry, "withdrawn", ANSWERED_ELSEWHERE, reported=unreported)
     return entry

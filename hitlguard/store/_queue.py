@@ -12,8 +12,17 @@ from .._core.base.records import Decision, Request
 from .._core.base.scopes import Session
 from .._core.waiting.waiter import BLOCKING, Suspending, complete
 from ..ext import Answer, Confirmer, Prompt
-from . import _cleaning, _deciding, _memos, _moves, _replay, _search, _sessions, _stats, _waiting
-from ._cleaning import Pruned
+from . import (
+    _deciding,
+    _memos,
+    _moves,
+    _queue_pruning,
+    _replay,
+    _search,
+    _sessions,
+    _stats,
+    _waiting,
+)
 from ._db.database import Location, database_at
 from ._db.driver import key_of
 from ._deciding import Receipt
@@ -23,6 +32,7 @@ from ._entries import Entry, find, select
 from ._filters import Filter, Filters, Wanted
 from ._journal import Journal, record_rejection
 from ._paused import Paused
+from ._queue_pruning import Pruned
 from ._replay import Run, ValuesFor
 from ._states import UNRUN
 from ._stats import Stats
@@ -164,7 +174,7 @@ class ApprovalQueue(Confirmer):
 
         A request whose ending `run_approved` has yet to report stays, unless `unreported` is true.
         """
-        return _cleaning.prune(self.database, to_seconds("older_than", older_than), unreported)
+        return _queue_pruning.prune(self.database, to_seconds("older_than", older_than), unreported)
 
     def stats(self, since: float | timedelta | None = None) -> Stats:
         """Sum up the answers of the last `since` seconds, in the queue and in its journal."""

@@ -20,7 +20,7 @@ from .._core.tools.inputs import seal
 from .._core.waiting.waiter import BLOCKING, Waiter, is_on_a_loop
 from . import _recipes, _reports, _tools
 from ._db.database import Database
-from ._db.driver import StoreError, Tx, label
+from ._db.driver import StoreError, Tx, indexed
 from ._db.watcher import log
 from ._deferred import Deferred
 from ._entries import Entry, find
@@ -60,7 +60,7 @@ async def run_ready(
     if scope is None:
         _refuse_shared_context(again)
     runs: list[Run] = []
-    tools = {label(name) for name in _tools.names()}
+    tools = {indexed(name) for name in _tools.names()}
     try:
         found = await database.fetch(waiter, partial(_ready, scope))
         ready, alone = [id for id, tool in found if tool in tools], True
@@ -74,10 +74,10 @@ async def run_ready(
                 # Workers that kept to one order would go on racing for the same request.
                 alone = False
                 random.Random().shuffle(ready)
-        # Last, because the record of a run tells of its votes.
+        # Reports come after the runs, because the record of a run already carries its votes.
         await _reports.report_all(database, waiter)
     except StoreError:
-        if not runs:  # Otherwise the caller must hear of what has run. The rest can wait.
+        if not runs:  # An exception would hide from the caller what has already run.
             raise
     return runs
 

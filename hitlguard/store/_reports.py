@@ -1,7 +1,7 @@
 """Tells a tool's listeners what became of a stored request while no call was there to see it.
 
-The column `reported` decides who tells. It holds the number of votes told so far, and `ALL_TOLD`
-once nothing more is owed. NULL leaves everything to the calls that meet the request.
+The column `reported` holds the number of votes that have been reported, and `ALL_REPORTED` once
+nothing more is owed. NULL leaves everything to the calls that meet the request.
 
 A reporter takes the request's lease, emits, and only then raises `reported`. So if it is killed,
 the next one repeats its events, and none is lost.
@@ -26,12 +26,12 @@ from .._core.waiting.waiter import Waiter
 from . import _moves, _tools
 from ._claims import ReportLease
 from ._db.database import Database
-from ._db.driver import StoreError, Tx, label, to_moment
+from ._db.driver import StoreError, Tx, indexed, to_moment
 from ._db.leases import has_died, new_runner
 from ._db.watcher import log
 from ._entries import GONE, Entry, find, select
 from ._journal import StoredRejection
-from ._states import ALL_TOLD, ENDED_UNRUN, UNRUN
+from ._states import ALL_REPORTED, ENDED_UNRUN, UNRUN
 
 _PAGE = 100
 
@@ -46,7 +46,7 @@ def asker_of(entry: Entry) -> SpanContext | None:
 async def report_all(database: Database, waiter: Waiter) -> None:
     """Report on the requests of every tool that is decorated or declared in this process."""
     declared = _tools.declared_on(database.location)
-    names = {label(name) for name in (*_tools.names(), *(name for name, _ in declared))}
+    names = {indexed(name) for name in (*_tools.names(), *(name for name, _ in declared))}
     seqs = await database.fetch(waiter, partial(_owing, names))
     for start in range(0, len(seqs), _PAGE):
         page = f"WHERE seq IN ({', '.join(map(str, seqs[start : start + _PAGE]))}) ORDER BY seq"
@@ -74,23 +74,23 @@ async def report(
     """Emit whatever no process has emitted yet."""
     if not _is_owing(seen):
         return
-    patience, runner, reported = tool.settings.patience, new_runner(), None
+    timeout, runner, reported = tool.settings.patience, new_runner(), None
     lease = ReportLease(database, seen.id, runner)
     try:
         taking = database.write_soon(seen.id, partial(_take, seen=seen, runner=runner))
-        if entry := await database.result(waiter, taking, patience):
+        if entry := await database.result(waiter, taking, timeout):
             writes = _emit(entry, tool, secrets)
             for write in writes:
                 with suppress(
                     Exception
                 ):  # The listeners have logged the event that they failed on.
-                    await waiter.result(write, Deadline(patience))
+                    await waiter.result(write, Deadline(timeout))
             if all(write.done() for write in writes):
-                reported = len(entry.votes) if entry.state in UNRUN else ALL_TOLD
+                reported = len(entry.votes) if entry.state in UNRUN else ALL_REPORTED
     finally:
         ending = lease.end(reported)
     with suppress(StoreError):  # The write is tried again.
-        await database.result(waiter, ending, patience)
+        await database.result(waiter, ending, timeout)
 
 
 def _emit(entry: Entry, tool: GuardedTool, secrets: Collection[str]) -> list[Future[Any]]:
@@ -127,7 +127,7 @@ def _owing(tools: Collection[str | None], tx: Tx) -> list[int]:
 
 def _is_owing(entry: Entry) -> bool:
     row, has_ended = entry.row, entry.state in ENDED_UNRUN
-    if row.reported is None or row.reported == ALL_TOLD or not entry.is_unattended:
+    if row.reported is None or row.reported == ALL_REPORTED or not entry.is_unattended:
         return False
     if entry.deferred:
         return has_ended or len(entry.votes) > row.reported

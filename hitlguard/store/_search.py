@@ -23,7 +23,7 @@ def search(
     database: Database, wanted: Filter, limit: int | None, offset: int, read: Callable[..., list[E]]
 ) -> list[E]:
     """`read` is `select`, or a function like it."""
-    limit, offset = bound("limit", limit), bound("offset", offset)
+    limit, offset = checked_count("limit", limit), checked_count("offset", offset)
     if wanted.needs_a_look:
         chosen = islice(islice(matches(database, wanted), offset, None), limit)
         numbers = ", ".join(str(entry.row.seq) for entry in chosen) or "NULL"
@@ -40,7 +40,7 @@ def search(
 
 
 def count(database: Database, wanted: Filter, up_to: int | None) -> int:
-    most = bound("up_to", up_to)
+    most = checked_count("up_to", up_to)
     if wanted.needs_a_look:
         return sum(1 for _ in islice(matches(database, wanted), most))
 
@@ -84,7 +84,7 @@ def matches(database: Database, wanted: Filter) -> Iterator[Entry]:
         last = entries[-1]
 
 
-def bound(name: str, value: int | None) -> int:
+def checked_count(name: str, value: int | None) -> int:
     if value is not None and (type(value) is not int or value < 0):
         raise ValueError(f"{name} must be a whole number, 0 or above, not {value!r}")
     return _ALL if value is None else min(value, _ALL)

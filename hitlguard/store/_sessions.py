@@ -15,7 +15,7 @@ from .._core.base.scopes import Session
 from .._core.sessions.store import Data, SessionStore
 from .._core.sessions.tracker import forgetting
 from ._db.database import Database
-from ._db.driver import StoreError, Tx, as_refusal, key_of, label, pack
+from ._db.driver import StoreError, Tx, as_refusal, indexed, key_of, pack
 
 Change = Callable[[Any], Any]
 
@@ -115,7 +115,7 @@ def apply(
                 "INSERT INTO hitlguard_sessions VALUES (?, ?, ?, ?, ?) ON CONFLICT (digest) "
                 "DO UPDATE SET used_at = excluded.used_at, keep_until = excluded.keep_until, "
                 "state = excluded.state",
-                *(digest, label(owner), tx.now(), _kept_until(new[key]), text),
+                *(digest, indexed(owner), tx.now(), _kept_until(new[key]), text),
             )
     return new
 
@@ -123,7 +123,7 @@ def apply(
 def lift_stop(tx: Tx, session: Session, owner: str | None) -> bool:
     """Lift a stop, whoever made it, and forget the session's rejections."""
     (keys, change), scope = forgetting(session), _digest(session.key, owner)
-    tx.lock(scope)  # Or half of a stop that is being written could be left.
+    tx.lock(scope)  # Without the lock, half of a stop that is being written could be left.
     was_stopped = tx.change("DELETE FROM hitlguard_stops WHERE scope = ?", scope) > 0
     with suppress(*MALFORMED):
         if was_stopped := was_stopped or "stopped" in load(tx, keys, owner).get(session.key, {}):
@@ -146,7 +146,7 @@ def _forget_requests(tx: Tx, session: str, scope: str) -> Data:
     """Keep a session's rejected requests from bringing back what it has just forgotten."""
     rejected, values = (
         "session_id = ? AND scope = ? AND state = 'rejected'",
-        (label(session), scope),
+        (indexed(session), scope),
     )
     tx.change(
         f"UPDATE hitlguard_requests SET call_key = NULL WHERE {rejected} AND call_key IS NOT NULL",

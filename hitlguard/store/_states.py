@@ -57,5 +57,5 @@ UNRUN: tuple[State, ...] = ("pending", "approved")
 ENDED_UNRUN: tuple[State, ...] = ("rejected", "expired", "withdrawn")
 STARTED: tuple[State, ...] = ("running", "interrupted", "succeeded", "failed", "delivered")
 
-ALL_TOLD = -1
+ALL_REPORTED = -1
 """In the column `reported`: the listeners are owed nothing more about the request."""

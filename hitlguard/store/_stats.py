@@ -153,8 +153,8 @@ def _journalled(database: Database, since: int) -> Iterator[_Call]:
         yield _Call(_name(tool), answers, type == "approved", type == "failed")
 
 
-def _name(label: str) -> str:
+def _name(stored: str) -> str:
     try:
-        return str(json.loads(f'"{label}"')) if "\\" in label else label
+        return str(json.loads(f'"{stored}"')) if "\\" in stored else stored
     except ValueError:  # A long name was cut within an escape.
-        return label
+        return stored

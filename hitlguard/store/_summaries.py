@@ -39,7 +39,8 @@ def select_states(tx: Tx, clause: str, *values: Any, now: int) -> list[Entry]:
 
 def select_summaries(tx: Tx, clause: str, *values: Any, now: int) -> list[Summary]:
     rows = [entry.row for entry in select_states(tx, clause, *values, now=now)]
-    # By id, so that SQLite answers from the index. In the table, it would walk the whole request.
+    # Short forms are found by id, whose index holds them. In the table, SQLite would read the
+    # whole request to reach one.
     texts = _column(tx, "short_form", "id", [row.id for row in rows])
     texts |= _column(tx, "request", "seq", [row.seq for row in rows if row.seq not in texts])
     return [Summary(row._replace(request=texts[row.seq]), now) for row in rows if row.seq in texts]

@@ -13,22 +13,26 @@ from ._recipes import cannot_defer
 from ._sessions import StoredSessions
 
 
-def find_tool(name: str, server: str | None, location: str, pins: Mapping[str, Any]) -> GuardedTool:
+def find_tool(
+    name: str, server: str | None, location: str, reference: Mapping[str, Any]
+) -> GuardedTool:
     """Raises a `Refusal` unless exactly one tool fits."""
-    tools = candidates(name, server, location, pins)
+    tools = candidates(name, server, location, reference)
     if len(tools) > 1:
         del tools
         gc.collect()  # A tool that has been replaced lingers until then.
-        tools = candidates(name, server, location, pins)
+        tools = candidates(name, server, location, reference)
     if len(tools) > 1:
         raise Refusal("error", f"{len(tools)} tools are called {name}; give each its own name=")
     if not tools:
-        full_name = pins.get("origin") or ".".join(filter(None, [pins.get("module"), name]))
+        full_name = reference.get("origin") or ".".join(
+            filter(None, [reference.get("module"), name])
+        )
         raise Refusal("error", f"{full_name} is not decorated in this process; import it first")
     return tools[0]
 
 
-def pin(tool: GuardedTool, location: str) -> dict[str, str | None]:
+def reference_to(tool: GuardedTool, location: str) -> dict[str, str | None]:
     """Check that the tool can be found again, and return what tells it from its namesakes."""
     function = tool.function
     while isinstance(function, partial):
@@ -50,9 +54,9 @@ def _namesakes(name: str, server: str | None) -> list[GuardedTool]:
 
 
 def candidates(
-    name: str, server: str | None, location: str, pins: Mapping[str, Any]
+    name: str, server: str | None, location: str, reference: Mapping[str, Any]
 ) -> list[GuardedTool]:
-    origin, module = pins.get("origin"), pins.get("module")
+    origin, module = reference.get("origin"), reference.get("module")
     tools = [
         tool
         for tool in _namesakes(name, server)

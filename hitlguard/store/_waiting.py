@@ -32,7 +32,7 @@ async def ask(database: Database, ttl: float, prompt: Prompt) -> Decision | NoAn
     draft = draft_of(prompt, runner=leases.this_process())
     if isinstance(caller, ToolCall) and (call := bound_call(caller)):
         draft = draft._replace(recipe=recipe_of(caller, rejections_for(call, request.id, None)))
-    # Only the gate asks an id again on purpose. Anyone else must not get a second approval so.
+    # Only the gate may ask an id again. A bare request that is repeated gets no second approval.
     store = _moves.ask if is_guarded else _moves.submit
 
     def job(tx: Tx) -> Entry:
@@ -55,7 +55,7 @@ async def ask(database: Database, ttl: float, prompt: Prompt) -> Decision | NoAn
             while (decision := await _decision_of(row, prompt)) is None:
                 news = await _next(database, entry, latch, caller.waiter, deadline)
                 if news is None or news.state == "expired":
-                    # By the call's own clock: the database's may have jumped ahead.
+                    # The call's own clock decides a timeout: the database's may have jumped ahead.
                     timed_out = outlasts_call and deadline.passed()
                     return await _give_up(row, prompt, timed_out, failures)
                 row.entry = news

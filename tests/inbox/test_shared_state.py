@@ -7,7 +7,7 @@ from starlette.responses import PlainTextResponse
 
 from hitlguard import Decision, Total, session
 from hitlguard.confirmers import HttpConfirmer
-from hitlguard.store import _owned, _room
+from hitlguard.store import _quotas, _remote_sessions
 from hitlguard.testing import SessionStoreContract
 from tests.inbox.support import as_json
 from tests.store.support import asked
@@ -100,7 +100,7 @@ def test_a_bad_message_about_sessions_is_refused(site, name, action, body, statu
 
 
 def test_a_tokens_states_cannot_grow_past_their_limit_but_can_shrink(site, monkeypatch):
-    monkeypatch.setattr(_owned, "MAX_BYTES_PER_OWNER", 3000)
+    monkeypatch.setattr(_remote_sessions, "MAX_BYTES_PER_OWNER", 3000)
     state = {"text": "x" * 1000}
 
     def swap(name, before, after):
@@ -114,7 +114,7 @@ def test_a_tokens_states_cannot_grow_past_their_limit_but_can_shrink(site, monke
 
 @pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
 def test_a_session_leaves_room_for_its_token_and_a_token_for_others(site, monkeypatch):
-    monkeypatch.setattr(_room, "MAX_OPEN_PER_TOKEN", 4)
+    monkeypatch.setattr(_quotas, "MAX_OPEN_PER_TOKEN", 4)
 
     def submit(name, session_id):
         return site.api(name).post("/api/requests", json=as_json(session_id=session_id)).status_code

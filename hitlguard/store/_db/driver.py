@@ -34,7 +34,7 @@ def as_refusal() -> Iterator[None]:
         raise Refusal("error", str(error)) from error
 
 
-class Step(NamedTuple):
+class Statements(NamedTuple):
     """A part of one version of the schema."""
 
     everywhere: str
@@ -82,8 +82,8 @@ class Tx(ABC):
 
     def stamp(self) -> None:
         """Number the changed requests in the order of commits. Call it last, to avoid deadlock."""
-        # From the clock too, so that no number is used again once the newest rows are pruned. It
-        # is read first, because every other writer waits for as long as the lock is held.
+        # A stamp is at least the time, so that none is used again once the newest rows are pruned.
+        # The clock is read before the lock is taken, because every other writer waits for that.
         now = self.now()
         self.lock("stamps")
         sql = (
@@ -141,7 +141,7 @@ def pack(value: object) -> str:
     return _compact(value)
 
 
-def label(text: str | None) -> str | None:
+def indexed(text: str | None) -> str | None:
     """A form of any text that fits an indexed column, and is equal only for equal texts."""
     if text is None:
         return None

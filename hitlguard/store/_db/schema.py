@@ -5,7 +5,7 @@ import os
 from . import version_1, version_2
 from .driver import Driver, StoreError, Tx
 
-_VERSIONS = (version_1.STEPS, version_2.STEPS)
+_VERSIONS = (version_1.STATEMENTS, version_2.STATEMENTS)
 VERSION = len(_VERSIONS)
 
 
@@ -28,10 +28,10 @@ def migrate(tx: Tx, driver: Driver) -> None:
     """Make the tables or bring them up to date, unless another process just did."""
     tx.lock("schema")
     version = version_of(tx, driver, required=False)
-    for steps in _VERSIONS[version:]:
-        for step in steps:
-            shared = step.everywhere.format(**driver.types).split(";")
-            for statement in filter(str.strip, [*shared, *getattr(step, driver.kind)]):
+    for parts in _VERSIONS[version:]:
+        for part in parts:
+            shared = part.everywhere.format(**driver.types).split(";")
+            for statement in filter(str.strip, [*shared, *getattr(part, driver.kind)]):
                 tx.change(statement)
     if not version:
         tx.change("INSERT INTO hitlguard_meta VALUES (?, ?)", VERSION, os.urandom(16).hex())

@@ -3,7 +3,7 @@
 Its PostgreSQL trigger is left out, because version 2 replaces that in the same transaction.
 """
 
-from .driver import Step
+from .driver import Statements
 
 _TABLES = """
 CREATE TABLE hitlguard_meta (version INTEGER NOT NULL, salt TEXT NOT NULL);
@@ -89,4 +89,4 @@ CREATE TABLE hitlguard_sign_ins (
 
 _CHANGES = "CREATE TABLE hitlguard_changes (seq INTEGER PRIMARY KEY, id TEXT NOT NULL)"
 
-STEPS = [Step(_TABLES, sqlite=[_CHANGES])]
+STATEMENTS = [Statements(_TABLES, sqlite=[_CHANGES])]

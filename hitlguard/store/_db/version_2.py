@@ -1,6 +1,6 @@
 """What version 2 adds. Once it is released, a further change needs a version 3."""
 
-from .driver import Step
+from .driver import Statements
 
 # How to recognise a role by its grants: a privilege, and the column of the requests that it is on.
 _AGENTS = "('INSERT', 'request')"
@@ -22,13 +22,13 @@ END $$
 """
 
 
-# Or a process of the earlier release, in the middle of a change, could deadlock with the migration.
-_LOCK = Step("", postgres=["LOCK TABLE hitlguard_requests"])
+# Without this lock, a change by a process of the earlier release could deadlock with the migration.
+_LOCK = Statements("", postgres=["LOCK TABLE hitlguard_requests"])
 
 
 # Session state.
 
-_SESSIONS = Step(
+_SESSIONS = Statements(
     """
 CREATE TABLE hitlguard_sessions (
     digest {key} PRIMARY KEY,
@@ -79,7 +79,7 @@ _STILL_TO_REPORT = (
     "WHERE state IN ('pending', 'approved') AND deferred = 1 AND expires_at > 1000000 * "
 )
 
-_ENDINGS = Step(
+_ENDINGS = Statements(
     """
 ALTER TABLE hitlguard_requests ADD COLUMN stamp BIGINT;
 ALTER TABLE hitlguard_requests ADD COLUMN started_at BIGINT;
@@ -118,7 +118,7 @@ CREATE TABLE hitlguard_memos (
 
 # The short forms of large requests, for lists.
 
-_SHORT_FORMS = Step(
+_SHORT_FORMS = Statements(
     "ALTER TABLE hitlguard_requests ADD COLUMN short_form TEXT",
     # SQLite reaches a column only through all that come before it, unless an index holds a copy.
     sqlite=[
@@ -128,4 +128,4 @@ _SHORT_FORMS = Step(
 )
 
 
-STEPS = [_LOCK, _SESSIONS, _ENDINGS, _SHORT_FORMS]
+STATEMENTS = [_LOCK, _SESSIONS, _ENDINGS, _SHORT_FORMS]

@@ -13,7 +13,7 @@ from .driver import Driver
 ANY = "*"
 """Stands for every id."""
 RETRY_SECONDS = 0.25
-# So that one call after another does not pay for a new thread and connection each.
+# The watcher outlasts its last waiter, so that the next need not start a thread and connect.
 _LINGER_SECONDS = 2
 _SWEEP_SECONDS = 5
 

@@ -6,9 +6,9 @@ from functools import partial
 
 from .._core.sessions.store import Data
 from .._core.waiting.threads import ForkSafeLock
-from ._db.driver import label, pack
+from ._db.driver import indexed, pack
 from ._queue import ApprovalQueue
-from ._room import QueueFull
+from ._quotas import QueueFull
 from ._sessions import MALFORMED, StopHolds, apply, load
 
 MAX_BYTES_PER_OWNER = 2**30
@@ -62,10 +62,10 @@ class RemoteSessions:
                 room = MAX_BYTES_PER_OWNER - self._size_of(owner)
                 if size > room:
                     raise QueueFull("this agent's sessions are too large; run hitlguard prune")
-                # Only a part, because other processes write too.
+                # This process takes only a part of the room, because others write too.
                 self._credit[owner] = max(size, min(room, MAX_BYTES_PER_OWNER // 64))
             self._credit[owner] -= max(size, 0)
 
     def _size_of(self, owner: str) -> int:
         sql = "SELECT coalesce(sum(length(state) + ?), 0) FROM hitlguard_sessions WHERE owner = ?"
-        return int(self._database.rows(sql, _ROW_BYTES, label(owner))[0][0])
+        return int(self._database.rows(sql, _ROW_BYTES, indexed(owner))[0][0])
