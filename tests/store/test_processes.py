@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from hitlguard import Denied, session
+from hitlguard import Decision, Denied, session
 from hitlguard.store import ApprovalQueue, Journal, StoreError
 from hitlguard.store._db import driver, leases
 from tests.store.support import age, asked, bare, connect, defer, eventually, sql, yes
@@ -118,7 +118,7 @@ def test_an_ending_is_reported_again_if_its_reporter_is_killed(queue, journal, a
 @only_sync
 def test_a_no_is_reported_if_the_call_that_waited_is_killed_on_hearing_it(queue, agents, tools):
     agent = agents.start("wait", DIE_AT="rejected")
-    queue.decide(asked(queue), False)
+    assert queue.decide(asked(queue), Decision.deny(by="ann"))
     assert agent.wait() == -signal.SIGKILL
     tool = tools.make(job, name="waiting_job", confirmer=queue)
     assert tool and queue.run_approved() == queue.run_approved() == []
