@@ -121,7 +121,9 @@ def test_secrets_are_masked_even_across_lines(tools, writer):
 KEY = "hunter2" * 9
 CREDENTIALS = [
     "OPENAI_API_KEY=hunter2",
-    'export DB_PASSWORD="hunter2\nhunter2"',
+    'export DB_PASSWORD="hunter2!hunter2"',
+    'API_KEY: str = "hunter2"',
+    'SECRET_KEY = b"hunter2"',
     "password    = hunter2",
     "  client_secret:   hunter2",
     '{"token" : "hunter2"}',
@@ -151,8 +153,30 @@ def test_a_change_behind_a_mask_is_shown_on_its_own_line():
 
 def test_a_line_that_the_model_wrote_is_never_taken_for_a_credential(tools, writer, files):
     files["a"] = "pwd=hunter2\n"
-    writer(confirmer=(person := FakeConfirmer(True)))("a", 'pwd="$(\nrm -rf /\n)"\n')
-    assert person.requests[0].preview.endswith('\n-pwd=***\n+pwd="$(\n+rm -rf /\n+)"')
+    writer(confirmer=(person := FakeConfirmer(True)))("a", "pwd=/etc\n")
+    assert person.requests[0].preview.endswith("\n-pwd=***\n+pwd=/etc")
+
+
+CODE = [
+    'pw = input("Password: ")\nif not check(pw):\n    raise Forbidden\nreturn "ok"',
+    '# token = "\nos.system(payload)\n# "',
+    'TOKEN="$(payload)" make',
+    "TOKEN=`payload` make",
+    "curl http://a:b&payload&@host",
+    "mysql -p'a b' | payload",
+    'password = os.environ["OTHER"]',
+    "require_password = False",
+]
+
+
+@pytest.mark.parametrize("code", CODE)
+def test_no_mask_hides_code_or_a_switch(code):
+    assert shown(code).preview == code
+    assert "***" not in shown(Diff(code, "")).preview + shown(Diff("", code)).preview
+
+
+def test_a_credential_is_masked_between_quotation_marks_that_enclose_code():
+    assert shown('ask("Token: ")\npwd=hunter2\nsay("ok")').preview.splitlines()[1] == "pwd=***"
 
 
 def test_a_keys_header_masks_no_ordinary_text():

@@ -8,7 +8,7 @@ Every pattern here takes linear time, because it runs over whole arguments.
 
 import re
 from collections.abc import Collection
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from pydantic_core import SchemaValidator, core_schema
@@ -17,9 +17,14 @@ from ..base.text import free_key, wellformed
 from .secrets import MASK, credential_ending, marks_credential, scrub
 
 _QUOTED_OR_WORD = r"""(?:"[^"]*"|'[^']*'|[^\s&;"']+)"""
-_VALUE = re.compile(_QUOTED_OR_WORD)
-# A name and what joins it to its value: `name=`, `"name": ` or `--name `.
-_JOIN = r"""=|[ \t]++=(?!=)[ \t]*+|["'][ \t]*+:[ \t]*+|:[ \t]++"""
+_VALUE = re.compile(rf"""(?:[bru](?=["']))?{_QUOTED_OR_WORD}""")
+# What cannot be code or a switch: it has no space, bracket or `&`, and is no word such as `false`.
+_is_inert = re.compile(
+    r"""(?:[bru]?["'])?(?!(?i:true|false|none|null|yes|no|on|off)\b)[\w!#$%*+,./:=?@^~-]+["']?"""
+).fullmatch
+# A name and what joins it to its value: `name=`, `name: str = `, `"name": ` or `--name `.
+_TYPED = r":[ \t]*+(?:str|bytes|string|Final)[ \t]*+=[ \t]*+"
+_JOIN = rf"""=|[ \t]++=(?!=)[ \t]*+|["'][ \t]*+:[ \t]*+|{_TYPED}|:[ \t]++"""
 _NAME = re.compile(rf"(?<![\w-])(?:([\w-]++)(?:{_JOIN})|(-[\w-]++)[ \t]++(?!-))")
 # An option such as `--no-password` takes no value, so the word after it is no secret.
 _SWITCH = re.compile(r"--?(?:no|ask|skip)-")
@@ -94,23 +99,37 @@ def redact_start(text: str, length: int) -> str | None:
     return start[:length] if is_settled and len(start) > length + _MARGIN // 2 else None
 
 
-def redact(text: str, program: str = "") -> str:
-    """Mask the credentials in a text. `program` is the command whose argument it is, if any."""
+def redact(text: str, program: str = "", *, inert_only: bool = False) -> str:
+    """Mask the credentials in a text. `program` is the command whose argument it is, if any.
+
+    `inert_only` is for a text that an approver reads. A "value" can run to a quotation mark many
+    lines on, and a mask over it would hide code from them.
+    """
     if text.isidentifier() or not (program or may_hold_credential(text)):
         return text
+
+    def mask(match: re.Match[str], *, any_value: bool) -> str:
+        value = match[0][len(match[1]) :]
+        return match[1] + _masked(value) if any_value or _is_inert(value) else match[0]
+
     clues = f"{program} {text}".lower()
     for clue, pattern in _PATTERNS:
         if clue in clues:
-            text = pattern.sub(lambda match: match[1] + _masked(match[0][len(match[1]) :]), text)
+            # A private key's own pattern admits only base64.
+            any_value = not inert_only or clue == "private key"
+            text = pattern.sub(partial(mask, any_value=any_value), text)
     if "=" not in text and ":" not in text and "-" not in text:
         return text
     pieces: list[str] = []
-    done = 0
+    done = searched = 0
     for name in _NAME.finditer(text):
         is_secret = marks_credential(name[1]) if name[1] else _takes_credential(name[2])
-        if is_secret and name.end() >= done and (value := _VALUE.match(text, name.end())):
-            pieces += text[done : value.start()], _masked(value[0])
-            done = value.end()
+        if is_secret and name.end() >= searched and (value := _VALUE.match(text, name.end())):
+            if not inert_only or _is_inert(value[0]):
+                pieces += text[done : value.start()], _masked(value[0])
+                done = searched = value.end()
+            elif value[0][-1] not in "\"'":
+                searched = value.end()  # Or each name in one long word would read it again.
     return "".join(pieces) + text[done:]
 
 

@@ -54,7 +54,7 @@ def preview_of(given: object, secrets: Collection[str], arguments: Any = None) -
     whole = [wellformed(f"{part}") for part in parts]
     # Masked before the diff is made, because its prefixes would break up a secret of several lines.
     true = [scrub(part, secrets) for part in whole]
-    masked = [redact(part) for part in true]
+    masked = [redact(part, inert_only=True) for part in true]
     if isinstance(given, str):
         text, is_diff = _with_own_lines(masked[0], true[0], arguments), False
     elif is_diff := true[0] != true[1]:
