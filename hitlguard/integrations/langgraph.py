@@ -82,7 +82,7 @@ class InterruptConfirmer(PausingConfirmer):
     async def _ticket_for_a_no(self, call: ToolCall, digest: str) -> Ticket:
         """A ticket that can carry a no, for a call that was paused in another process."""
         held = self._queue and await self._queue.paused.find(call, digest)
-        id, created = (held.id, held.created_at) if held else (call.recorder.id, now())
+        id, created = (held.id, held.created_at) if held else (call.request_id, now())
         return Ticket(id=id, created_at=created, expires_at=now(), call=digest, seal=None)
 
     async def hold(self, call: ToolCall, prompt: Prompt) -> StoredRequest:

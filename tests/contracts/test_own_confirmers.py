@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from hitlguard import Decision, Total
+from hitlguard import Decision, Total, session
 from hitlguard.ext import (
     Ballot,
     Confirmer,
@@ -117,6 +117,42 @@ def test_an_async_finish_runs_although_the_confirmer_never_blocks(tools):
 
     tools.refusal(tools.make(confirmer=(held := Quick())), 5)
     assert held.finished == ["pending"]
+
+
+def test_a_call_in_the_place_of_one_that_was_asked_about_asks_although_its_rule_exempts_it(tools):
+    class ByPlace(Held):
+        def find(self, call):
+            other = next(iter(self.rows.values()), None)
+            return other and dataclasses.replace(other, is_for_other_call=True)
+
+    tool = tools.make(confirmer=ByPlace(), rule=lambda amount: amount > 100)
+    tools.refusal(tool, 5000)
+    assert tools.refusal(tool, 5).request.triggers == ("it was put to a person earlier",)
+
+
+@pytest.mark.parametrize("ending", ["error", "expired"])
+def test_an_open_requests_amount_counts_until_the_request_itself_ends(tools, ending):
+    class Ends(Held):
+        def claim(self, call, stored):
+            raise Refusal(ending)
+
+    tool = tools.make(confirmer=(held := Ends()), rule=Total("amount", over=100))
+    with session("s"):
+        tools.refusal(tool, 500)
+        held.answer(Decision.approve())
+        assert tools.refusal(tool, 500).outcome == ending
+        if ending == "error":
+            assert tools.refusal(tool, 1).outcome == "pending"
+        else:
+            assert tool(1)
+
+
+def test_each_of_several_stored_votes_is_in_the_record(tools):
+    tool = tools.make(confirmer=(held := Held()), approvals=2)
+    tools.refusal(tool, 5)
+    votes = [Decision.approve("ann"), Decision.approve("bob")]
+    held.rows = {key: dataclasses.replace(row, votes=votes) for key, row in held.rows.items()}
+    assert tool(5) and tools.events[-2].votes == ("ann approved", "bob approved")
 
 
 def test_an_approval_that_was_asked_in_this_calls_place_does_not_run_it(tools):

@@ -14,8 +14,9 @@ import pytest
 from pydantic import BaseModel, Field
 
 import hitlguard
-from hitlguard import Decision, Denied, Guard, Limits, PlanFailed, Total, dry_run, session
+from hitlguard import Decision, Denied, Guard, Limits, PlanFailed, Policy, Total, dry_run, session
 from hitlguard.confirmers import Escalate, EventConfirmer
+from hitlguard.ext import MemoryStore
 from hitlguard.store import ApprovalQueue
 
 QUIET = {"audit": [lambda event: None], "notify": lambda event: None}
@@ -417,3 +418,63 @@ def test_a_misspelt_condition_cannot_be_met_by_a_key_that_the_tool_ignores():
     with pytest.raises(Denied) as caught:
         tool.authorize({"amount": 5000, "amont": 5}).wait()
     assert "amont is not a parameter" in caught.value.request.triggers[0]
+
+
+@pytest.mark.parametrize("kind", ["class", "function"])
+def test_what_on_deny_raises_has_the_denial_as_its_context(tools, kind):
+    def handler(denied):
+        raise LookupError
+
+    tool = tools.make(confirmer=answering(), on_deny=LookupError if kind == "class" else handler)
+    with pytest.raises(LookupError) as caught:
+        tool(5)
+    assert caught.value.__context__.outcome == "rejected" and not tools.ran
+
+
+def test_an_async_rule_that_exempts_a_call_does_not_overrule_a_sync_one():
+    async def never(amount):
+        return False
+
+    async def pay(amount):
+        pytest.fail("it ran")
+
+    guard = Guard(confirmer=answering(), **QUIET)
+    tool = guard.requires_confirmation(pay, rule=[lambda amount: True, never])
+    with pytest.raises(Denied, match="rejected"):
+        asyncio.run(tool(5))
+
+
+class Down(MemoryStore):
+    def read(self, keys):
+        raise ConnectionError
+
+
+@pytest.mark.parametrize(
+    ("options", "policy"),
+    [
+        ({"tier": 2}, None),
+        ({"tier": 1, "group": "money"}, None),
+        ({"tier": 1}, Policy(rules=[lambda call: False])),
+    ],
+)
+def test_a_store_that_is_down_refuses_each_call_that_its_state_could_stop(tools, options, policy):
+    tools.guard.configure(store=Down(), policy=policy)
+    with session("s"):
+        assert tools.refusal(tools.make(**options), 5).outcome == "error"
+
+
+def test_a_store_that_is_down_does_not_stop_a_tool_that_could_never_ask(tools):
+    tools.guard.configure(store=Down())
+    with session("s"):
+        assert tools.make(tier=1)(5) == (5, "acme")
+
+
+def test_a_tool_that_has_its_rule_back_still_refuses_the_very_call_that_was_rejected(tools):
+    limit = [0]
+    person = answering(False, Decision.approve(remember=True))
+    tool = tools.make(rule=lambda amount: amount > limit[0], confirmer=person)
+    with session("s"):
+        tools.refusal(tool, 5)
+        limit[0] = 100
+        assert tool(6) and tool(7)
+        assert tools.refusal(tool, 5).outcome == "repeat"

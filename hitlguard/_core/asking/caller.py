@@ -118,6 +118,11 @@ class ToolCall(Caller):
         return self.call.call_id
 
     @property
+    def request_id(self) -> str:
+        """The id that the call's request has, or will have."""
+        return self.recorder.id
+
+    @property
     def context(self) -> list[Any]:
         """The objects that a framework injected, such as Pydantic AI's `RunContext`."""
         return self.call.injected()

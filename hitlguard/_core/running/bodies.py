@@ -207,9 +207,12 @@ def instead_of(call: BoundCall, why: Denied | Suspension, approval: Approval | N
         raise why
     if on_deny == "return":
         return str(why)
-    if isinstance(on_deny, type) and issubclass(on_deny, BaseException):
-        raise (why if isinstance(why, on_deny) else on_deny(str(why))) from why.__cause__
-    return on_deny(why)
+    try:
+        raise why  # So that a handler can raise it again, and its own error has it as context.
+    except Denied:
+        if isinstance(on_deny, type) and issubclass(on_deny, BaseException):
+            raise (why if isinstance(why, on_deny) else on_deny(str(why))) from why.__cause__
+        return on_deny(why)
 
 
 async def after_edit(permit: Permit, result: Any, *, awaits: bool) -> Any:
