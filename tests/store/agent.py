@@ -17,6 +17,8 @@ queue, journal = ApprovalQueue(url), Journal(url)
 
 def reach(step):
     if os.environ.get("DIE_AT") == step:
+        if step == "rejected":
+            queue.close()  # So that the kill comes after all that the call has begun to write.
         os.kill(os.getpid(), signal.SIGKILL)
 
 

@@ -35,9 +35,12 @@ def spend(url, folder, number):
                 assert denied.outcome == "error"
                 time.sleep(0.05)
             if number < 2 and paid == 5:  # The signal comes in the middle of some later call.
+                (folder / f"dying-{number}").touch()
                 signal.signal(signal.SIGALRM, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
                 signal.setitimer(signal.ITIMER_REAL, 0.003)
-            while paid == 20 and not (folder / "go-on").exists():
+            # Without this wait, the others could use up the total before those two have paid 5.
+            awaited = ("go-on", "dying-0", "dying-1")
+            while paid == 20 and not all((folder / name).exists() for name in awaited):
                 time.sleep(0.01)
 
 
