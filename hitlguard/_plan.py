@@ -26,10 +26,10 @@ from ._core.gate.ballot import may_answer
 from ._core.gate.call import BoundCall, GuardedTool
 from ._core.gate.dry_runs import HeldCall
 from ._core.gate.permit import Permit
-from ._core.gate.question import Approval
+from ._core.gate.question import EarlierRequest
 from ._core.running import bodies
 from ._core.running.admission import admit, refuse
-from ._core.tools.previews import Preview
+from ._core.tools.previews import PreviewText
 from ._core.waiting.waiter import BLOCKING, Suspending, Waiter, complete, is_on_a_loop
 from ._display import StepData, step_layout
 
@@ -258,7 +258,7 @@ def _whole_plan(steps: list[Step], own: list[Step]) -> BoundCall:
         held[0].call.settings,
         **terms,
         tier=3,
-        floor=3,
+        base_tier=3,
         why="a dry-run plan is approved as a whole",
         totals=(),
         rules=(),
@@ -283,7 +283,7 @@ def _whole_plan(steps: list[Step], own: list[Step]) -> BoundCall:
     return plan
 
 
-def _preview_of(steps: list[Step]) -> Preview | None:
+def _preview_of(steps: list[Step]) -> PreviewText | None:
     """The steps' own previews, one after another. Each is checked again just before its step."""
     shown = {step.number: step._held.request for step in steps if step._held.request.preview}
     if not shown:
@@ -291,7 +291,7 @@ def _preview_of(steps: list[Step]) -> Preview | None:
     is_diff = all(request.preview_is_diff for request in shown.values())
     parts = [f"{'' if is_diff else f'Step {n}: '}{request.preview}" for n, request in shown.items()]
     digest = key_of([request.preview_digest for request in shown.values()])
-    return Preview("\n".join(parts), is_diff, digest)
+    return PreviewText("\n".join(parts), is_diff, digest)
 
 
 async def _obstacle(steps: list[Step], waiter: Waiter) -> Refusal | None:
@@ -301,7 +301,7 @@ async def _obstacle(steps: list[Step], waiter: Waiter) -> Refusal | None:
         try:
             if step.uses_placeholder:
                 raise Refusal("dry_run", "it was passed a placeholder in place of a real result")
-            await past.screen(call, await past.history_of(call, waiter), waiter)
+            await past.require_askable(call, await past.history_of(call, waiter), waiter)
             if proposal.has_changed():
                 raise Refusal("changed")
         except Refusal as refusal:
@@ -309,7 +309,7 @@ async def _obstacle(steps: list[Step], waiter: Waiter) -> Refusal | None:
     return None
 
 
-def _approved(held: HeldCall, plans: Decision) -> tuple[BoundCall, Approval]:
+def _approved(held: HeldCall, plans: Decision) -> tuple[BoundCall, EarlierRequest]:
     """A step under its tool's settings of today, and the plan's approval as that of its request.
 
     The call keeps the view that was approved, so the gate also refuses it if that changes later.
@@ -319,4 +319,4 @@ def _approved(held: HeldCall, plans: Decision) -> tuple[BoundCall, Approval]:
     id, digest = held.request.id, held.request.preview_digest
     refusal = Refusal("changed") if held.proposal.has_changed() else None
     stored = StoredRequest(id, now(), None, answer, refusal=refusal, preview_digest=digest)
-    return call, Approval(stored)
+    return call, EarlierRequest(stored)

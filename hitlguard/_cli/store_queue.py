@@ -61,16 +61,23 @@ def register(commands: Commands) -> None:
 def _pending(arguments: argparse.Namespace) -> int:
     queue = common.open_queue(arguments)
     read = queue.list if arguments.json else queue.summaries
-    entries = read(arguments.state, **_filters(arguments), limit=arguments.limit)
+    found = read(arguments.state, **_filters(arguments), limit=arguments.limit)
+    entries = list(filter(_is_readable, found))
     if arguments.json:
         common.print_json([entry.to_dict() for entry in entries])
     elif entries:
         is_open = arguments.state == "pending"
         head = ["ID", "TOOL", "TIME LEFT" if is_open else "STATE", "VOTES", "USER", "CALL"]
         common.print_table(head, map(_row, entries))
-    else:
+    elif not found:
         say(f"No {arguments.state} requests.")
-    return 0
+    return 0 if len(entries) == len(found) else 2
+
+
+def _is_readable(entry: Entry) -> bool:
+    if entry.is_damaged:
+        complain(f"request {entry.id} is damaged, so it is left out")
+    return not entry.is_damaged
 
 
 def _row(entry: Entry) -> list[object]:
@@ -192,6 +199,9 @@ def _review(arguments: argparse.Namespace) -> int:
     queue, console = common.open_queue(arguments), ReviewConsole()
     frame, done = stdout_frame(), set[tuple[str, str]]()
     while entry := _next(queue, arguments, done):
+        if not _is_readable(entry):
+            done.add(_seen_as(entry))
+            continue
         for fact in [f"Request {entry.id}", *_history(entry)]:
             print(*frame.remark(fact), sep="\n", flush=True)
         try:
@@ -207,7 +217,7 @@ def _review(arguments: argparse.Namespace) -> int:
             if receipt.obstacle == "invalid_edit":
                 continue
             entry = receipt.entry if receipt and receipt.entry else entry
-        done.add((entry.id, entry.version))
+        done.add(_seen_as(entry))
     say("Nothing more to review." if done else "No pending requests.")
     return 0
 
@@ -217,7 +227,11 @@ def _next(
 ) -> Entry | None:
     """The most urgent request not yet seen as it now stands. Others decide and add meanwhile."""
     entries = queue.list("pending", **_filters(arguments), limit=len(done) + 1)
-    return next((entry for entry in entries if (entry.id, entry.version) not in done), None)
+    return next((entry for entry in entries if _seen_as(entry) not in done), None)
+
+
+def _seen_as(entry: Entry) -> tuple[str, str]:
+    return entry.id, "" if entry.is_damaged else entry.version
 
 
 def _lift_stop(arguments: argparse.Namespace) -> int:

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from .. import Decision
-from ..store import STATE_LABELS, Entry, StoreError
+from ..store import STATE_LABELS
 from ._chart import chart_of
 from ._html import redirect, sentence
 from ._page_context import PageContext
@@ -117,19 +117,11 @@ def _rows(context: PageContext, search: _Search, wanted: dict[str, Any]) -> dict
     entries = context.queue.summaries(limit=_ROWS_PER_PAGE + 1, offset=offset, **wanted)
     return {
         "search": search,
-        "entries": [(entry, _is_readable(entry)) for entry in entries[:_ROWS_PER_PAGE]],
+        "entries": [(entry, not entry.is_damaged) for entry in entries[:_ROWS_PER_PAGE]],
         "matching": context.count(**wanted),
         "has_more": len(entries) > _ROWS_PER_PAGE,
         "revision": revision,
     }
-
-
-def _is_readable(entry: Entry) -> bool:
-    """One damaged row must not hide all the others."""
-    try:
-        return bool(entry.request)
-    except StoreError:
-        return False
 
 
 def _number_in(query: Mapping[str, str], name: str) -> int:

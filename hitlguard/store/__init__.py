@@ -6,7 +6,6 @@ from ._deciding import Receipt
 from ._entries import Entry
 from ._filters import Filters
 from ._journal import Journal
-from ._moves import Conflict
 from ._paused import Paused
 from ._queue import ApprovalQueue
 from ._queue_pruning import Pruned
@@ -17,6 +16,7 @@ from ._states import STATE_LABELS, State
 from ._stats import Figures, Stats
 from ._summaries import Summary
 from ._tokens import Holder, Role, Tokens
+from ._transitions import Conflict
 from ._vote import Vote
 from ._watch import AsyncWatch, Watch
 

@@ -9,14 +9,14 @@ from .._core.base.records import Approvers, Decision, Request
 from .._core.gate.ballot import Terms
 from .._core.gate.call import BoundCall
 from ..ext import Caller, Prompt, ToolCall
-from . import _moves
+from . import _transitions
 from ._db.database import Database, Job
 from ._db.driver import Tx, as_refusal
 from ._db.leases import new_runner, this_process
 from ._db.watcher import log
 from ._entries import Entry, find
-from ._moves import TIMED_OUT
 from ._states import ALL_REPORTED, STARTED, UNRUN
+from ._transitions import TIMED_OUT
 
 _WITHDRAWALS = {
     "timeout": TIMED_OUT,
@@ -78,7 +78,7 @@ class RowClaim:
     async def reopen(self, caller: Caller) -> Entry:
         """Put an approval that falls short when it is counted back before the reviewers."""
         assert self.entry is not None
-        job = partial(_moves.reopen, seen=self.entry, terms=self._terms)
+        job = partial(_transitions.reopen, seen=self.entry, terms=self._terms)
         return await self._wait(caller, self._write(job), timeout_of(caller))
 
     async def keep_open(self, caller: Caller, prompt: Prompt) -> Entry:
@@ -99,7 +99,7 @@ class RowClaim:
                 raise Refusal("error", "someone who approved it may no longer answer for this tool")
         self._runner = runner = new_runner() if call else None
         terms, is_worker = self._terms, self.is_worker
-        claiming = self._write(lambda tx: _moves.claim(tx, entry, terms, runner, is_worker))
+        claiming = self._write(lambda tx: _transitions.claim(tx, entry, terms, runner, is_worker))
         try:
             await self._wait(caller, claiming, timeout_of(caller))
         except Refusal as refusal:
@@ -108,7 +108,7 @@ class RowClaim:
             raise
         self.database.leases.drop(self)
         if runner:
-            self.database.leases.keep(self, partial(_moves.renew, id=entry.id, runner=runner))
+            self.database.leases.keep(self, partial(_transitions.renew, id=entry.id, runner=runner))
 
     def abandon(self, why: BaseException | str) -> Future[Entry | None] | None:
         """Give the request up now, though the call may go on to another confirmer."""
@@ -144,19 +144,21 @@ class RowClaim:
             return None
         # The row says whether this call claimed it: a claim that seemed to fail may be committed.
         if self._runner and entry.row.runner == self._runner:
-            return _moves.finish(tx, entry, outcome) if entry.row.state == "running" else entry
+            return (
+                _transitions.finish(tx, entry, outcome) if entry.row.state == "running" else entry
+            )
         is_shared = self.outlives_call or entry.id != self._first_id
         if is_shared and outcome not in _SPENDS_ANSWER:
             return entry
         if not entry.deferred:
-            entry = entry if self._report else _moves.mark_reported(tx, entry)
+            entry = entry if self._report else _transitions.mark_reported(tx, entry)
         elif entry.row.state not in UNRUN:
             has_heard = outcome == "used" or entry.state not in STARTED
-            return _moves.update(tx, entry, call_key=None) if has_heard else entry
+            return _transitions.update(tx, entry, call_key=None) if has_heard else entry
         if outcome == "expired":
-            return _moves.end(tx, entry, "expired", None)
+            return _transitions.end(tx, entry, "expired", None)
         note = _WITHDRAWALS.get(outcome, f"the call ended without it ({outcome})")
-        return _moves.end(tx, entry, "withdrawn", note)
+        return _transitions.end(tx, entry, "withdrawn", note)
 
     async def _wait(self, caller: Caller, work: Future[Entry], seconds: float | None) -> Entry:
         with as_refusal():
@@ -181,7 +183,7 @@ class UnansweredClaim:
 
     def finish(self, outcome: str) -> Future[Any] | None:
         def job(tx: Tx) -> Entry:
-            return _moves.ran_unanswered(tx, _moves.lock(tx, self._entry), outcome)
+            return _transitions.ran_unanswered(tx, _transitions.lock(tx, self._entry), outcome)
 
         return _write_end(self._database, self._entry.id, job, self) if self._is_taken else None
 
@@ -191,10 +193,10 @@ class ReportLease:
 
     def __init__(self, database: Database, id: str, runner: str) -> None:
         self._database, self._id, self._runner = database, id, runner
-        database.leases.keep(self, partial(_moves.renew, id=id, runner=runner))
+        database.leases.keep(self, partial(_transitions.renew, id=id, runner=runner))
 
     def end(self, reported: int | None) -> Future[Any]:
-        job = partial(_moves.end_report, id=self._id, runner=self._runner, reported=reported)
+        job = partial(_transitions.end_report, id=self._id, runner=self._runner, reported=reported)
         return _write_end(self._database, self._id, job, self)
 
 

@@ -18,11 +18,11 @@ from ._db.driver import StoreError, Tx
 from ._entries import Entry
 from ._sessions import MALFORMED, apply, load
 
-Rejection = tuple[SessionTracker, Session | None, Rejected]
+RejectionTarget = tuple[SessionTracker, Session | None, Rejected]
 """A call that a no would be held against, and who would hold it."""
 
 
-def rejections_for(call: BoundCall, request_id: str, identity: str | None) -> list[Rejection]:
+def rejections_for(call: BoundCall, request_id: str, identity: str | None) -> list[RejectionTarget]:
     """With the call's `identity`, a no also makes the same call a repeat."""
     calls = rejections_of(call, request_id)
     if identity:

@@ -6,7 +6,7 @@ from .._core.arguments.schema_check import checked_edit
 from .._core.base.records import Decision
 from .._core.base.text import fold, wellformed
 from .._core.gate import ballot
-from . import _consequences, _moves
+from . import _consequences, _transitions
 from ._db.driver import Tx, indexed, pack, to_moment
 from ._entries import GONE, STOPPED, Entry, find
 from ._states import State
@@ -56,7 +56,7 @@ def vote(tx: Tx, id: str, decision: Decision, version: str | None) -> Receipt:
         "pending" if counting.decision is None else "approved" if decision.approved else "rejected"
     )
     votes = [*entry.votes, Vote(counting.votes[-1], to_moment(entry.read_at))]
-    entry = _moves.update(tx, entry, state=state, votes=pack([each.dump() for each in votes]))
+    entry = _transitions.update(tx, entry, state=state, votes=pack([each.dump() for each in votes]))
     if decision.stop and entry.row.scope:
         _stop(tx, entry)
     if state == "rejected":
@@ -66,7 +66,7 @@ def vote(tx: Tx, id: str, decision: Decision, version: str | None) -> Receipt:
 
 def revoke_votes(tx: Tx, name: str) -> None:
     """Stop a reviewer's approvals from counting for the calls that have not run."""
-    for entry in _moves.lock_unrun(tx, "votes <> '[]'"):
+    for entry in _transitions.lock_unrun(tx, "votes <> '[]'"):
         votes = tuple(
             replace(each, is_revoked=True) if fold(name) in map(fold, each.decision.names) else each
             for each in entry.votes
@@ -74,14 +74,14 @@ def revoke_votes(tx: Tx, name: str) -> None:
         if votes != entry.votes:
             left = [each.decision for each in votes if not each.is_revoked]
             state = "approved" if entry.terms.ballot(entry.original, left).decision else "pending"
-            _moves.update(tx, entry, state=state, votes=pack([each.dump() for each in votes]))
+            _transitions.update(tx, entry, state=state, votes=pack([each.dump() for each in votes]))
 
 
 def _stop(tx: Tx, entry: Entry) -> None:
     scope = entry.row.scope
     tx.change("INSERT INTO hitlguard_stops VALUES (?, ?) ON CONFLICT DO NOTHING", scope, entry.id)
     session = indexed(entry.original.session_id)
-    _moves.withdraw_all(tx, STOPPED, "session_id = ? AND scope = ?", session, scope)
+    _transitions.withdraw_all(tx, STOPPED, "session_id = ? AND scope = ?", session, scope)
 
 
 def _what_happened(entry: Entry) -> str:

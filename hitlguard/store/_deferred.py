@@ -13,16 +13,16 @@ from .._core.sessions.limits import Cap
 from .._core.tools.inputs import seal
 from .._core.waiting.waiter import Waiter
 from ..ext import DurableConfirmer, Prompt, Refusal, StoredRequest, ToolCall
-from . import _moves, _quotas, _recipes, _reports, _tools
+from . import _argument_codec, _quotas, _reports, _tools, _transitions
 from ._claims import RowClaim, bound_call, timeout_of
-from ._consequences import Rejection, rejections_for
+from ._consequences import RejectionTarget, rejections_for
 from ._db.database import Database, Job
 from ._db.driver import Tx, as_refusal, indexed
 from ._drafts import Draft, draft_of, recipe_of, serialize
 from ._entries import ALREADY_RAN, Entry
-from ._follow import Follower
 from ._sessions import StoredSessions, scope_of
 from ._states import ENDED_UNRUN
+from ._subscriptions import EndingSubscription
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ class Deferred(DurableConfirmer):
         self.database, self._ttl = database, ttl
         self.session_store = StoredSessions(database)
         self._salt: str | None = None
-        self._followers: WeakValueDictionary[object, Follower] = WeakValueDictionary()
+        self._subscriptions: WeakValueDictionary[object, EndingSubscription] = WeakValueDictionary()
         self._open, self._counted_at = 0, -_RECOUNT_SECONDS - 1.0
         self._cap = Cap("deferred requests")
         self._share = Cap("deferred requests of this session")
@@ -64,13 +64,13 @@ class Deferred(DurableConfirmer):
         ):
             return None
         try:
-            steps = self._steps(bound)
+            encodings = self._encodings(bound)
         except Refusal:  # Such a call cannot have been deferred. `hold` says why, if it must ask.
             return None
-        call.handle = identity = await self._identify(call, steps)
+        call.handle = identity = await self._identify(call, encodings)
         if listed is not None and identity.key not in listed:
             return None
-        entry = await self.read(call, partial(_moves.joinable, call_key=identity.key))
+        entry = await self.read(call, partial(_transitions.joinable, call_key=identity.key))
         return await self.meet(bound, entry, call.waiter) if entry else None
 
     async def hold(self, call: ToolCall, prompt: Prompt) -> StoredRequest:
@@ -87,7 +87,7 @@ class Deferred(DurableConfirmer):
                 row.abandon(error)
                 raise
         if entry.state == "pending":
-            await self._follow(call, entry)
+            await self._subscribe(call, entry)
         stored = await self.meet(bound_of(call), entry, call.waiter)
         ran = [each for each in entry.original.triggers if each.startswith(ALREADY_RAN)]
         if ran and entry.state == "pending" and call.session is None:
@@ -112,7 +112,7 @@ class Deferred(DurableConfirmer):
 
     async def meet(self, call: BoundCall, entry: Entry, waiter: Waiter) -> StoredRequest:
         """The entry as the gate takes it. If it has ended, that is on record first."""
-        stored, holds = self.stored(entry), partial(_moves.is_stopped, scope=entry.row.scope)
+        stored, holds = self.stored(entry), partial(_transitions.is_stopped, scope=entry.row.scope)
         with as_refusal():
             if entry.state in ENDED_UNRUN:
                 await _reports.report(self.database, entry, call.tool, waiter, call.view.secrets)
@@ -138,23 +138,23 @@ class Deferred(DurableConfirmer):
             handle=row,
         )
 
-    def stop_following(self) -> None:
-        for follower in list(self._followers.values()):
-            follower.stop()
-        self._followers.clear()
+    def unsubscribe(self) -> None:
+        for subscription in list(self._subscriptions.values()):
+            subscription.stop()
+        self._subscriptions.clear()
 
-    async def _follow(self, call: ToolCall, entry: Entry) -> None:
+    async def _subscribe(self, call: ToolCall, entry: Entry) -> None:
         bound = bound_of(call)
         key = self.database.watcher, entry.id, bound.settings.sessions
         stores = (each.settings.sessions.store for each in (bound, *bound.steps))
         # The vote itself changes the sessions that are kept in this database.
-        if key not in self._followers and not all(map(self.session_store.is_same, stores)):
+        if key not in self._subscriptions and not all(map(self.session_store.is_same, stores)):
             rejections = await self._rejections(call, entry.id)
-            follower = Follower(self.database, entry, bound, rejections, self)
-            self._followers[key] = follower
-            follower.start()
+            subscription = EndingSubscription(self.database, entry, bound, rejections, self)
+            self._subscriptions[key] = subscription
+            subscription.start()
 
-    async def _rejections(self, call: ToolCall, id: str) -> list[Rejection]:
+    async def _rejections(self, call: ToolCall, id: str) -> list[RejectionTarget]:
         bound = bound_of(call)
         # A retry meets the stored no itself, unless an earlier stage could approve it first. Then
         # the identity has it refused as a repeat.
@@ -165,9 +165,9 @@ class Deferred(DurableConfirmer):
         limit = call.settings.sessions.limits.pending
         if draft.call_key:
             tx.lock(draft.call_key)
-            if entry := _moves.joinable(tx, draft.call_key):
+            if entry := _transitions.joinable(tx, draft.call_key):
                 return entry
-        if ran := _moves.last_run(tx, draft):
+        if ran := _transitions.last_run(tx, draft):
             triggers = (ran.describe_run(), *draft.request.triggers)
             request = draft.request.model_copy(update={"triggers": triggers})
             draft = draft._replace(request=request, text=serialize(request))
@@ -182,12 +182,12 @@ class Deferred(DurableConfirmer):
             self._cap.admit(self._open, limit)
         _quotas.admit_session(tx, draft.request, limit - self._open, self._share)
         self._open += 1
-        return _moves.ask(tx, draft, seconds)
+        return _transitions.ask(tx, draft, seconds)
 
     async def _draft(self, call: ToolCall, prompt: Prompt) -> Draft:
         bound, request, scope = bound_of(call), prompt.request, _scope_of(call)
         if bound.tool.function is None and scope is None:
-            raise _recipes.cannot_defer(
+            raise _argument_codec.cannot_defer(
                 "it has no function to run later",
                 "make it inside a session, where the same call gets the answer",
             )
@@ -196,7 +196,7 @@ class Deferred(DurableConfirmer):
             if bound.tool.function is None
             else _tools.reference_to(bound.tool, self.database.location)
         )
-        key, recipe = call.handle or await self._identify(call, self._steps(bound))
+        key, recipe = call.handle or await self._identify(call, self._encodings(bound))
         recipe = {
             **reference,
             **recipe,
@@ -206,17 +206,17 @@ class Deferred(DurableConfirmer):
             return draft_of(prompt, deferred=True, recipe={**recipe, "ran_key": key})
         return draft_of(prompt, deferred=True, recipe=recipe, call_key=key)
 
-    def _steps(self, bound: BoundCall) -> dict[str, Any] | None:
+    def _encodings(self, bound: BoundCall) -> dict[str, Any] | None:
         if flaw := bound.view.flaw:
             raise Refusal(*flaw)
-        return None if bound.tool.function is None else _recipes.steps_for(bound)
+        return None if bound.tool.function is None else _argument_codec.encodings_for(bound)
 
-    async def _identify(self, call: ToolCall, steps: dict[str, Any] | None) -> _Identity:
+    async def _identify(self, call: ToolCall, encodings: dict[str, Any] | None) -> _Identity:
         """The key is stored format: it must match the requests of earlier releases."""
         bound, scope = bound_of(call), _scope_of(call)
         same = bound.key()
-        recipe: dict[str, Any] = {} if steps is None else {"steps": steps}
-        key = key_of(scope, same.tool, same.server, (same.values, bound.view.labels(), steps))
+        recipe: dict[str, Any] = {} if encodings is None else {"steps": encodings}
+        key = key_of(scope, same.tool, same.server, (same.values, bound.view.labels(), encodings))
         if same.secrets:
             self._salt = self._salt or await self.read(call, _salt)
             # Two calls get the same salt only if they differ in nothing but their secrets.

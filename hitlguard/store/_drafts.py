@@ -7,7 +7,7 @@ from .._core.arguments.views import MAX_BYTES, Treatments, View
 from .._core.base.records import Request
 from .._core.gate.ballot import Terms
 from ..ext import Prompt, ToolCall
-from ._consequences import Rejection
+from ._consequences import RejectionTarget
 from ._db.driver import pack
 from ._entries import is_id, plain
 
@@ -46,7 +46,7 @@ def foreign_draft(request: Request, owner: str | None) -> Draft:
     return Draft(request, serialize(request), terms, owner=owner)
 
 
-def recipe_of(call: ToolCall, rejections: list[Rejection]) -> dict[str, Any]:
+def recipe_of(call: ToolCall, rejections: list[RejectionTarget]) -> dict[str, Any]:
     """What other processes need to make a no take hold, and to report on the request."""
     recipe: dict[str, Any] = {
         "if_rejected": [

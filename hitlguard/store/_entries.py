@@ -145,6 +145,14 @@ class Entry:
         """What an approval would run now: the request with the edits so far."""
         return as_edited(self.original, self.changes)
 
+    @property
+    def is_damaged(self) -> bool:
+        """Whether `request` would raise `StoreError`. One such row must not hide the others."""
+        try:
+            return not self.request
+        except StoreError:
+            return True
+
     @cached_property
     def terms(self) -> Terms:
         return Terms(**json.loads(self.row.terms))

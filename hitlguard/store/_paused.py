@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ..ext import Prompt, StoredRequest, ToolCall, now
-from . import _moves
+from . import _transitions
 from ._claims import RowClaim, timeout_of
 from ._consequences import rejections_for
 from ._db.database import Job
@@ -44,9 +44,9 @@ class Paused:
             tx.lock(place)
             if entry := find(tx, request.id):
                 return entry
-            if earlier := _moves.joinable(tx, place):
-                earlier = _moves.update(tx, _moves.lock(tx, earlier), call_key=None)
-                _moves.end(tx, earlier, "withdrawn", "it was asked again")
+            if earlier := _transitions.joinable(tx, place):
+                earlier = _transitions.update(tx, _transitions.lock(tx, earlier), call_key=None)
+                _transitions.end(tx, earlier, "withdrawn", "it was asked again")
             return self._deferred.store(tx, draft, bound_of(call), seconds)
 
         entry = await self._write(call, job)
@@ -54,7 +54,7 @@ class Paused:
 
     async def find(self, call: ToolCall, key: str) -> StoredRequest | None:
         """The open request that was held with this key."""
-        entry = await self._deferred.read(call, partial(_moves.joinable, call_key=key))
+        entry = await self._deferred.read(call, partial(_transitions.joinable, call_key=key))
         return self._deferred.stored(entry) if entry else None
 
     async def meet(self, call: ToolCall, stored: StoredRequest) -> StoredRequest:
@@ -101,9 +101,9 @@ class Paused:
 
 def _close(tx: Tx, seen: Entry) -> Entry:
     """Close a request that the application has answered, and return it as it was found."""
-    entry = _moves.lock(tx, seen)
+    entry = _transitions.lock(tx, seen)
     if entry.state in UNRUN:
         # The call itself reports the application's answer, but knows nothing of any votes here.
         unreported = entry.row.reported if entry.votes else None
-        _moves.end(tx, entry, "withdrawn", ANSWERED_ELSEWHERE, reported=unreported)
+        _transitions.end(tx, entry, "withdrawn", ANSWERED_ELSEWHERE, reported=unreported)
     return entry

@@ -15,12 +15,12 @@ from ..ext import Answer, Confirmer, Prompt
 from . import (
     _deciding,
     _memos,
-    _moves,
     _queue_pruning,
     _replay,
     _search,
     _sessions,
     _stats,
+    _transitions,
     _waiting,
 )
 from ._db.database import Location, database_at
@@ -77,7 +77,7 @@ class ApprovalQueue(Confirmer):
 
     def close(self) -> None:
         """Stop watching deferred requests, and disconnect. A later use connects again."""
-        self.deferred.stop_following()
+        self.deferred.unsubscribe()
         self.database.close()
 
     # For reviewers.
@@ -159,7 +159,7 @@ class ApprovalQueue(Confirmer):
     def vote(self, id: str, decision: Decision | bool, *, version: str | None = None) -> Receipt:
         """Answer a request. With the `version` that was shown, a changed one is left open."""
         checked = _deciding.checked_vote(decision)
-        receipt = self.database.write_together(lambda tx: _deciding.vote(tx, id, checked, version))
+        receipt = self.database.write(lambda tx: _deciding.vote(tx, id, checked, version))
         if receipt and receipt.entry and receipt.entry.deferred and not checked.approved:
             record_rejection(self._journal, id, receipt.entry.votes[-1])
         return receipt
@@ -246,7 +246,9 @@ class ApprovalQueue(Confirmer):
         """
         draft = foreign_draft(request, owner)
         left = (request.expires_at - now()).total_seconds() if request.expires_at else self.ttl
-        return self.database.write(lambda tx: _moves.submit(tx, draft, min(max(left, 0), self.ttl)))
+        return self.database.write(
+            lambda tx: _transitions.submit(tx, draft, min(max(left, 0), self.ttl))
+        )
 
     def wait_for_answer(self, id: str, timeout: float | timedelta | None = None) -> Entry | None:
         """The entry, once it is no longer pending or `timeout` seconds have passed."""
@@ -267,7 +269,7 @@ class ApprovalQueue(Confirmer):
                 raise Denied("error", "there is no such request")
             try:
                 if entry.state != "rejected":
-                    entry = _moves.claim(tx, entry, entry.terms, None)
+                    entry = _transitions.claim(tx, entry, entry.terms, None)
                 if entry.decision is None:
                     raise Refusal("error", "its votes do not approve it")
             except Refusal as refusal:
@@ -279,20 +281,22 @@ class ApprovalQueue(Confirmer):
         lease = to_seconds("seconds", seconds)
         with self.database.transaction() as tx:
             if (entry := find(tx, id, lock=True)) and _is_submitted(entry):
-                _moves.attend(tx, entry, lease)
+                _transitions.attend(tx, entry, lease)
 
     def finish(self, id: str, outcome: str) -> Entry | None:
         """Record how a submitted request's call ended, as its agent's `Claim.finish` was told.
 
         It counts only after `deliver`, or for a request that closed without any answer.
         """
-        if outcome not in _moves.OUTCOMES:
+        if outcome not in _transitions.OUTCOMES:
             raise ValueError(f"{outcome!r:.100} is not a way in which a call ends")
         with self.database.transaction() as tx:
             entry = find(tx, id, lock=True)
             if entry is None or not _is_submitted(entry):
                 return entry
-            record = _moves.finish if entry.state == "delivered" else _moves.ran_unanswered
+            record = (
+                _transitions.finish if entry.state == "delivered" else _transitions.ran_unanswered
+            )
             return record(tx, entry, outcome)
 
     def withdraw(self, id: str, *, owner: str | None = None) -> bool:
@@ -306,7 +310,7 @@ class ApprovalQueue(Confirmer):
                 return False
             if entry.attended().state not in UNRUN:
                 return False
-            _moves.end(tx, entry, "withdrawn", "it is no longer wanted")
+            _transitions.end(tx, entry, "withdrawn", "it is no longer wanted")
             return True
 
     def use_once(self, key: str) -> bool:

@@ -14,11 +14,11 @@ from .._core.base.records import Request
 from .._core.base.scopes import Session, entered
 from .._core.gate import past
 from .._core.gate.call import BoundCall
-from .._core.gate.question import Approval
+from .._core.gate.question import EarlierRequest
 from .._core.running import bodies
 from .._core.tools.inputs import seal
 from .._core.waiting.waiter import BLOCKING, Waiter, is_on_a_loop
-from . import _recipes, _reports, _tools
+from . import _argument_codec, _reports, _tools
 from ._db.database import Database
 from ._db.driver import StoreError, Tx, indexed
 from ._db.watcher import log
@@ -113,7 +113,7 @@ async def _attempt(
     """None if another worker took the request, or it went back to the reviewers."""
     try:
         own = await waiter.invoke(values, (entry.request,), NEVER) if values else {}
-        given, needed = {**again, **own}, _recipes.needed_again(entry.recipe["steps"])
+        given, needed = {**again, **own}, _argument_codec.needed_again(entry.recipe["steps"])
         wanted = {name: value for name, value in given.items() if name in needed}
         call, approval = await _prepare(deferred, entry, wanted, waiter)
         return Run(entry.request, await _run(call, approval, waiter))
@@ -136,7 +136,7 @@ def _ready(scope: str | None, tx: Tx) -> list[tuple[Any, ...]]:
     )
 
 
-async def _run(call: BoundCall, approval: Approval, waiter: Waiter) -> Any:
+async def _run(call: BoundCall, approval: EarlierRequest, waiter: Waiter) -> Any:
     if waiter is BLOCKING:
         return bodies.replay(call, approval)
     return await bodies.areplay(call, approval)
@@ -144,7 +144,7 @@ async def _run(call: BoundCall, approval: Approval, waiter: Waiter) -> Any:
 
 async def _prepare(
     deferred: Deferred, entry: Entry, again: Values, waiter: Waiter
-) -> tuple[BoundCall, Approval]:
+) -> tuple[BoundCall, EarlierRequest]:
     """What to put through the gate. Raises `Denied` if there is no call to make."""
     try:
         # A no and an expiry pass the gate too, so that listeners and the session hear of them.
@@ -152,7 +152,7 @@ async def _prepare(
             raise entry.refusal()
         call = await _rebuild(deferred.database, entry, again, waiter)
         if entry.state != "approved":
-            await past.screen(call, await past.history_of(call, waiter), waiter)
+            await past.require_askable(call, await past.history_of(call, waiter), waiter)
     except Refusal as obstacle:
         refusal = obstacle if entry.state == "approved" else entry.refusal()
         raise refusal.denial(entry.original) from None
@@ -164,7 +164,7 @@ async def _prepare(
     if entry.state != "approved":
         # The agent has not heard this answer, so it stays there for the agent's own retry.
         stored.handle.detach()
-    return call, Approval(stored, deferred)
+    return call, EarlierRequest(stored, deferred)
 
 
 async def _rebuild(database: Database, entry: Entry, again: Values, waiter: Waiter) -> BoundCall:
@@ -180,7 +180,7 @@ async def _rebuild(database: Database, entry: Entry, again: Values, waiter: Wait
     call = BoundCall(
         tool,
         tool.settings,
-        _recipes.rebuild(tool, request, recipe["steps"], again),
+        _argument_codec.rebuild(tool, request, recipe["steps"], again),
         reason=request.reason,
         call_id=request.call_id,
         session=Session(request.session_id, request.user) if request.session_id else None,

@@ -23,7 +23,7 @@ from .._core.base.clock import Deadline
 from .._core.base.records import AuditEvent, EventType
 from .._core.gate.call import GuardedTool
 from .._core.waiting.waiter import Waiter
-from . import _moves, _tools
+from . import _tools, _transitions
 from ._claims import ReportLease
 from ._db.database import Database
 from ._db.driver import StoreError, Tx, indexed, to_moment
@@ -74,7 +74,7 @@ async def report(
     """Emit whatever no process has emitted yet."""
     if not _is_owing(seen):
         return
-    timeout, runner, reported = tool.settings.patience, new_runner(), None
+    timeout, runner, reported = tool.settings.store_timeout, new_runner(), None
     lease = ReportLease(database, seen.id, runner)
     try:
         taking = database.write_soon(seen.id, partial(_take, seen=seen, runner=runner))
@@ -105,7 +105,7 @@ def _emit(entry: Entry, tool: GuardedTool, secrets: Collection[str]) -> list[Fut
     span = telemetry.tracer.start_span(
         f"report {tool.name}", None, telemetry.INTERNAL, identity, [Link(asker)] if asker else ()
     )
-    channel = telemetry.Channel(telemetry.wants_logs(), span, telemetry.Current(span).context)
+    channel = telemetry.CallTelemetry(telemetry.wants_logs(), span, telemetry.Current(span).context)
     writes: list[Future[Any]] = []
     for event in _events(entry, copy, secrets):
         writes += settings.listeners.emit(event, channel, False, copy)
@@ -141,10 +141,10 @@ def _take(tx: Tx, seen: Entry, runner: str) -> Entry | None:
     if entry is None or not _is_owing(entry):
         return None
     if entry.state == "abandoned":
-        entry = _moves.end(tx, entry, "withdrawn", GONE)
+        entry = _transitions.end(tx, entry, "withdrawn", GONE)
     # An expiry is written down, so that a clock that is set back cannot undo what was reported.
-    until = _moves.lease_from(entry.read_at)
-    return _moves.update(tx, entry, state=entry.state, runner=runner, alive_until=until)
+    until = _transitions.lease_from(entry.read_at)
+    return _transitions.update(tx, entry, state=entry.state, runner=runner, alive_until=until)
 
 
 def _events(entry: Entry, copy: AuditCopy, secrets: Collection[str]) -> Iterator[AuditEvent]:

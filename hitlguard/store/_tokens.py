@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, get_args
 
 from .._core.base.caching import cached_property
 from .._core.base.text import fold, visible
-from . import _deciding, _moves
+from . import _deciding, _transitions
 from ._db.driver import Tx, key_of, pack, to_moment
 from ._queue import ApprovalQueue
 
@@ -82,7 +82,9 @@ class Tokens:
             ended = tx.change("DELETE FROM hitlguard_sign_ins WHERE name = ?", name)
             ended += tx.change("DELETE FROM hitlguard_links WHERE name = ?", name)
             if "agent" in roles:
-                _moves.withdraw_all(tx, "its agent's token was revoked", "owner = ?", pack(name))
+                _transitions.withdraw_all(
+                    tx, "its agent's token was revoked", "owner = ?", pack(name)
+                )
             if ended or "reviewer" in roles:
                 _deciding.revoke_votes(tx, name)
         return bool(roles or ended)

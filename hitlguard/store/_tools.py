@@ -9,7 +9,7 @@ from typing import Any
 from .._core.base.errors import Refusal
 from .._core.gate.call import GuardedTool
 from .._core.guard import declared_tools, decorated
-from ._recipes import cannot_defer
+from ._argument_codec import cannot_defer
 from ._sessions import StoredSessions
 
 

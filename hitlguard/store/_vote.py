@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Self
 
-from .._core.arguments.audit_copy import sentence
+from .._core.arguments.audit_copy import audit_text
 from .._core.arguments.secrets import scrub
 from .._core.base.records import Decision
 from ._db.driver import to_micros, to_moment
@@ -27,8 +27,8 @@ class Vote:
             "type": "voted" if decision.approved else "rejected",
             "time": self.at,
             "outcome": None if decision.approved else "rejected",
-            "by": sentence(", ".join(decision.names)) or None,
-            "reason": decision.reason and sentence(scrub(decision.reason, secrets)),
+            "by": audit_text(", ".join(decision.names)) or None,
+            "reason": decision.reason and audit_text(scrub(decision.reason, secrets)),
             "response_ms": max((self.at - asked_at).total_seconds(), 0.0) * 1000,
         }
 

@@ -9,7 +9,7 @@ from .._core.base.errors import Refusal, TimedOut
 from .._core.base.records import Decision
 from .._core.waiting.waiter import Latch, Waiter
 from ..ext import NoAnswer, Prompt, ToolCall
-from . import _moves
+from . import _transitions
 from ._claims import RowClaim, UnansweredClaim, bound_call
 from ._consequences import rejections_for
 from ._db import leases
@@ -33,12 +33,14 @@ async def ask(database: Database, ttl: float, prompt: Prompt) -> Decision | NoAn
     if isinstance(caller, ToolCall) and (call := bound_call(caller)):
         draft = draft._replace(recipe=recipe_of(caller, rejections_for(call, request.id, None)))
     # Only the gate may ask an id again. A bare request that is repeated gets no second approval.
-    store = _moves.ask if is_guarded else _moves.submit
+    store = _transitions.ask if is_guarded else _transitions.submit
 
     def job(tx: Tx) -> Entry:
         entry = store(tx, draft, min(ttl, prompt.deadline.remaining()))
         if entry.state == "abandoned":
-            return _moves.attend(tx, _moves.lock(tx, entry), leases.LEASE_SECONDS, draft.runner)
+            return _transitions.attend(
+                tx, _transitions.lock(tx, entry), leases.LEASE_SECONDS, draft.runner
+            )
         return entry
 
     outlasts_call = prompt.deadline.remaining() <= ttl
@@ -50,7 +52,7 @@ async def ask(database: Database, ttl: float, prompt: Prompt) -> Decision | NoAn
         with database.watcher.watching(request.id) as latch:
             seconds = None if prompt.deadline.at is None else prompt.deadline.remaining()
             entry = await row.store(caller, job, seconds)
-            database.leases.keep(row, _moves.renew_waiting)
+            database.leases.keep(row, _transitions.renew_waiting)
             deadline = prompt.deadline if outlasts_call else Deadline(entry.seconds_left)
             while (decision := await _decision_of(row, prompt)) is None:
                 news = await _next(database, entry, latch, caller.waiter, deadline)
@@ -113,7 +115,7 @@ async def _give_up(
         raise Refusal("expired")
     # It is silence only if reviewers could reach the request throughout, and none touched it.
     reachable = row.database.watcher.failures == failures
-    if not (reachable and last and not last.votes and last.note == _moves.TIMED_OUT):
+    if not (reachable and last and not last.votes and last.note == _transitions.TIMED_OUT):
         return NoAnswer()
     if prompt.has_whole_time:
         prompt.attach(UnansweredClaim(row.database, last))

@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 from ..ext import Prompt, StoredRequest, ToolCall
 from ..store import ApprovalQueue, _tools
-from ..store._consequences import Rejection, rejections_for
+from ..store._consequences import RejectionTarget, rejections_for
 from ..store._db.database import Database
 from ..store._deferred import Deferred, bound_of
 
@@ -27,7 +27,7 @@ class _BehindTheFake(Deferred):
         """Tells a tool from its namesakes, which its confirmer cannot while all have the fake."""
         return tool in self._deferred_tools
 
-    async def _rejections(self, call: ToolCall, id: str) -> list[Rejection]:
+    async def _rejections(self, call: ToolCall, id: str) -> list[RejectionTarget]:
         # The fake is no earlier stage of an `Escalate`, so a retry gets `rejected`, not `repeat`.
         return rejections_for(bound_of(call), id, None)
 

@@ -5,6 +5,7 @@ import dataclasses
 import subprocess
 import sys
 import threading
+from concurrent.futures import Future
 
 import pytest
 
@@ -13,6 +14,7 @@ from hitlguard.ext import (
     Ballot,
     Confirmer,
     DurableConfirmer,
+    DurableListener,
     NoAnswer,
     Refusal,
     StoredRequest,
@@ -145,6 +147,28 @@ def test_an_open_requests_amount_counts_until_the_request_itself_ends(tools, end
             assert tools.refusal(tool, 1).outcome == "pending"
         else:
             assert tool(1)
+
+
+def test_a_waiting_calls_claim_is_finished_only_once_its_ending_is_on_record(tools):
+    writes, was_safe = [], []
+
+    class Slow(DurableListener):
+        def submit(self, event):
+            writes.append(write := Future())
+            threading.Timer(0.05, write.set_result, [None]).start()
+            return write
+
+    class Attaches(Confirmer):
+        def ask(self, prompt):
+            prompt.attach(self)
+            return False
+
+        def finish(self, outcome):
+            was_safe.append(writes[-1].done())
+
+    tools.guard.configure(audit=[Slow()])
+    tools.refusal(tools.make(confirmer=Attaches()), 5)
+    assert was_safe == [True]
 
 
 def test_each_of_several_stored_votes_is_in_the_record(tools):

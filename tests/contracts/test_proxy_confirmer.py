@@ -6,12 +6,12 @@ from queue import SimpleQueue
 
 from hitlguard.ext import Origin, register_context
 from hitlguard.integrations._proxy.asking import ClientConfirmer
-from hitlguard.integrations._proxy.client import Call, Client
+from hitlguard.integrations._proxy.client import Client, ClientCall
 from hitlguard.testing import ConfirmerContract, TypedEditContract
 from tests.contracts.support import PATIENCE, as_texts
 
 
-class ProxiedCall(Call):
+class ProxiedCall(ClientCall):
     """The proxy passes its call to `authorize`. The suite's tool takes it as an argument."""
 
 

@@ -12,16 +12,16 @@ class Outage:
 
     def __init__(self, queue, monkeypatch):
         self.is_on, self.votes_left, self.loses_reply = False, None, False
-        for name in ("read", "write"):
-            monkeypatch.setattr(queue.database, name, self._failing(getattr(queue.database, name)))
+        driver = queue.database._driver
+        monkeypatch.setattr(driver, "begin", self._failing(driver.begin))
         self._vote = queue.vote
         monkeypatch.setattr(queue, "vote", self._counted)
 
     def _failing(self, run):
-        def fail_or_run(job):
+        def fail_or_run(**options):
             if self.is_on:
                 raise StoreError("the connection was lost")
-            return run(job)
+            return run(**options)
 
         return fail_or_run
 

@@ -105,6 +105,15 @@ def test_a_missing_or_foreign_database_is_an_error(url, run, monkeypatch):
     assert "--db or HITLGUARD_DB" in run("pending", status=2)
 
 
+def test_a_damaged_request_is_named_and_hides_no_other(url, queue, run):
+    damaged, sound = (queue.submit(bare()).id for _ in range(2))
+    sql(url, f"UPDATE hitlguard_requests SET request = '{{}}' WHERE id = '{damaged}'")
+    for output in run("pending", status=2), run("pending", "--json", status=2):
+        assert sound in output and f"{damaged} is damaged" in output
+    queue.decide(sound, True)
+    assert f"{damaged} is damaged" in run("review")
+
+
 def test_review_steps_through_the_requests_at_a_terminal(tmp_path):
     queue = ApprovalQueue(path := tmp_path / "q.db")
     ids = [queue.submit(bare(tool=f"tool{number}")).id for number in range(5)]

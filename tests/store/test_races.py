@@ -8,7 +8,7 @@ from freezegun import freeze_time
 
 from hitlguard import Decision, Denied, session
 from hitlguard.confirmers import AllOf
-from hitlguard.store import ApprovalQueue, Conflict, StoreError, _moves
+from hitlguard.store import ApprovalQueue, Conflict, StoreError, _transitions
 from tests.store.support import age, asked, bare, connect, defer, eventually, sql, yes
 from tests.support import Tools, in_background, transfer
 
@@ -156,7 +156,7 @@ def test_nothing_leads_back_from_a_run(local):
     local.execute_if_approved(id := worker.approved())
     for state in ("pending", "approved", "running"):
         with pytest.raises(RuntimeError, match="cannot go from succeeded"):
-            local.database.write(partial(_moves.update, entry=local.get(id), state=state))
+            local.database.write(partial(_transitions.update, entry=local.get(id), state=state))
 
 
 def test_a_deferred_request_cannot_be_replaced_or_handed_out(queue):

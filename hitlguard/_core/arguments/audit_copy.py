@@ -13,7 +13,7 @@ from .redaction import may_hold_credential, redact, redact_start, redact_value
 from .secrets import FEW, scrub
 from .views import Treatments, View, digest
 
-MAX_SENTENCE = 1000
+MAX_AUDIT_TEXT = 1000
 MAX_ITEMS = 50
 MAX_VALUES = 500
 # Well inside what collectors and JSON parsers accept.
@@ -108,9 +108,9 @@ class AuditCopy:
         return _cut_argument(self._whole[name] if self._whole else self._masked(name, value), size)
 
 
-def sentence(text: str) -> str:
+def audit_text(text: str) -> str:
     """Mask the credentials in a text, and keep the start of a long one."""
-    return _cut_text(redact(text), Size(MAX_SENTENCE, 0))
+    return _cut_text(redact(text), Size(MAX_AUDIT_TEXT, 0))
 
 
 def _json(value: Any) -> str:

@@ -120,9 +120,9 @@ class _Check:
             parts.append(part)
         try:
             return self._fit_parts(value, parts, path)
-        except Misfit as misfit:
+        except Misfit as mismatch:
             converts = self._lenient and any(CONVERTS in part for part in parts)
-            if converts and not isinstance(misfit, WrongKeys):
+            if converts and not isinstance(mismatch, WrongKeys):
                 return value
             raise
 
@@ -154,15 +154,15 @@ class _Check:
 
     def _choose(self, value: Any, choices: list[list[Any]], path: str) -> Any:
         """As in pydantic, a choice that fits as it is beats one that must convert."""
-        fitted, misfits = [], []
+        fitted, mismatchs = [], []
         for choice in choices:
             try:
                 fitted.append(self.fit(value, choice, path))
-            except Misfit as misfit:
-                misfits.append(misfit)
+            except Misfit as mismatch:
+                mismatchs.append(mismatch)
         if not fitted:
-            kind = WrongKeys if any(isinstance(each, WrongKeys) for each in misfits) else Misfit
-            raise kind(", or ".join(dict.fromkeys(map(str, misfits)))[:500])
+            kind = WrongKeys if any(isinstance(each, WrongKeys) for each in mismatchs) else Misfit
+            raise kind(", or ".join(dict.fromkeys(map(str, mismatchs)))[:500])
         return value if to_json(value) in map(to_json, fitted) else fitted[0]
 
     def _object(self, value: dict[str, Any], parts: list[Schema], path: str) -> dict[str, Any]:

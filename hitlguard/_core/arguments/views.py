@@ -34,7 +34,7 @@ _BASE_VALUE: dict[str, Callable[[Any], Any]] = {
     "float": float.__float__,
 }
 
-Treatment = Literal["plain", "shown", "credential", "secret", "hidden", "owner"]
+Treatment = Literal["plain", "shown", "credential", "secret", "hidden", "self"]
 
 to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 canonical_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
@@ -91,7 +91,7 @@ class View:
                     continue
             if treatment != "hidden" and not is_context(kind):
                 self._add(name, value, treatment)
-                if name in self.inexact and treatment != "owner":
+                if name in self.inexact and treatment != "self":
                     # A key that the model chose masks only itself, or it could blank any record.
                     secrets += secrets_in(value, treatments.get(name, "plain"))
         if secrets:
@@ -196,7 +196,7 @@ class View:
         if value is None or kind is bool:
             self._room -= 4
             return value
-        if treatment == "owner":
+        if treatment == "self":
             return self._stand_in(f"<{(value if isinstance(value, type) else kind).__name__}>")
         if depth >= MAX_DEPTH:
             raise _TooLarge(f"is cyclic or nested more than {MAX_DEPTH} levels deep")

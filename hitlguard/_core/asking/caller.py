@@ -88,10 +88,10 @@ class ToolCall(Caller):
         sessions: SessionTracker,
         state: Mapping[str, Any],
         timeout: float | None,
-        hold_no: Callable[[str, Decision], None],
+        apply_no: Callable[[str, Decision], None],
     ) -> None:
         super().__init__(waiter)
-        self._hold_no = hold_no
+        self._apply_no = apply_no
         self.no: Decision | None = None
         self.call: CallInput = recorder.call
         self.recorder = recorder
@@ -156,7 +156,7 @@ class ToolCall(Caller):
 
     def hear_no(self, no: Decision) -> None:
         self.no = no
-        self._hold_no(self.recorder.id, no)
+        self._apply_no(self.recorder.id, no)
 
     def note_shown(self) -> None:
         self.recorder.is_shown = True

@@ -137,32 +137,35 @@ class DurableConfirmer(Confirmer):
 class StoredClaim:
     """A durable confirmer's request, as a `Claim`."""
 
-    def __init__(self, keeper: DurableConfirmer, call: ToolCall, stored: StoredRequest) -> None:
-        self._keeper, self._call = keeper, call
+    def __init__(self, durable: DurableConfirmer, call: ToolCall, stored: StoredRequest) -> None:
+        self._durable, self._call = durable, call
         self.stored = stored
 
     async def take(self, caller: Caller) -> None:
-        if not self._keeper.checks_identity and self.stored.identity != await self._call.identify():
+        if (
+            not self._durable.checks_identity
+            and self.stored.identity != await self._call.identify()
+        ):
             raise Refusal("error", "the stored request does not carry this call's identity")
-        if await use(self._keeper, self._keeper.claim, self._call, self.stored) is not True:
+        if await use(self._durable, self._durable.claim, self._call, self.stored) is not True:
             raise Refusal("used", "its request was answered before, so it may have run then")
 
     def finish(self, outcome: str) -> Future[Any] | None:
-        if not self._keeper.never_blocks or is_async(self._keeper.finish):
-            return self._call.start(self._keeper.finish, self._call, self.stored, outcome)
-        write = self._keeper.finish(self._call, self.stored, outcome)
+        if not self._durable.never_blocks or is_async(self._durable.finish):
+            return self._call.start(self._durable.finish, self._call, self.stored, outcome)
+        write = self._durable.finish(self._call, self.stored, outcome)
         return write if isinstance(write, Future) else None
 
 
-async def use(keeper: DurableConfirmer, method: Any, call: ToolCall, *args: Any) -> Any:
+async def use(durable: DurableConfirmer, method: Any, call: ToolCall, *args: Any) -> Any:
     """Call one of a durable confirmer's methods, within the tool's timeout."""
-    deadline = Deadline(None if keeper.never_blocks else call.timeout)
+    deadline = Deadline(None if durable.never_blocks else call.timeout)
     try:
         return await call.waiter.invoke(
-            method, (call, *args), deadline, directly=keeper.never_blocks
+            method, (call, *args), deadline, directly=durable.never_blocks
         )
     except TimedOut:
-        raise Refusal("error", f"{type(keeper).__name__} does not answer") from None
+        raise Refusal("error", f"{type(durable).__name__} does not answer") from None
 
 
 class CallbackConfirmer(Confirmer):

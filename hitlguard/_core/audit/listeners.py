@@ -17,7 +17,7 @@ from ..base.records import AuditEvent
 from ..waiting.threads import WorkerQueue, failed
 from .line import line, line_under_prompt, short_line
 from .notify_queue import Notifier, NotifyQueue
-from .telemetry import Channel, wants_logs
+from .telemetry import CallTelemetry, wants_logs
 
 log = logging.getLogger("hitlguard.audit")
 
@@ -75,7 +75,7 @@ class Listeners:
     def emit(
         self,
         event: AuditEvent,
-        channel: Channel | None,
+        telemetry: CallTelemetry | None,
         notice: bool,
         copy: AuditCopy | None = None,
         before: AuditCopy | None = None,
@@ -102,9 +102,9 @@ class Listeners:
                 writes += (durable.submit(whole),)
             except Exception as error:
                 writes += (failed(error),)
-        if channel and channel.is_heard:
+        if telemetry and telemetry.is_heard:
             try:
-                channel.emit(event)
+                telemetry.emit(event)
             except Exception as error:
                 writes += (failed(error),)
         for write in writes:
@@ -112,7 +112,7 @@ class Listeners:
         if notice and self._notices:
             self._notices.post(event._replace(arguments=copy.short) if copy else event)
         important = notice or event.tier > 1 or event.type == "alert"
-        is_kept = channel and (channel.keeps_record if important else channel.is_heard)
+        is_kept = telemetry and (telemetry.keeps_record if important else telemetry.is_heard)
         if not (self.any or is_kept):
             self._log(event, important, is_shown)
         elif notice and not self._notices:
@@ -122,7 +122,7 @@ class Listeners:
     def alert(self, outcome: str, reason: str, *, notice: bool = True) -> None:
         """Raise an alert that belongs to no call."""
         event = AuditEvent("alert", now(), "", "", 0, {}, outcome=outcome, reason=reason)
-        self.emit(event, Channel(wants_logs()), notice)
+        self.emit(event, CallTelemetry(wants_logs()), notice)
 
     def _log(self, event: AuditEvent, important: bool, is_shown: bool) -> None:
         """The log is the only record, so it is short only where the prompt has said the rest."""

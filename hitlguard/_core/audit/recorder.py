@@ -10,7 +10,7 @@ from typing import Any
 
 from opentelemetry.trace import INVALID_SPAN, Span
 
-from ..arguments.audit_copy import AuditCopy, sentence
+from ..arguments.audit_copy import AuditCopy, audit_text
 from ..base.clock import Deadline, now
 from ..base.errors import Outcome, Refusal
 from ..base.records import AuditEvent, Decision, EventType, Request
@@ -19,7 +19,7 @@ from ..tools.inputs import CallInput
 from ..waiting.waiter import Waiter
 from . import telemetry
 from .listeners import Listeners, log
-from .telemetry import INTERNAL, Channel, ToolSignals
+from .telemetry import INTERNAL, CallTelemetry, ToolSignals
 
 _MAX_NOTES = 100
 _FREE_TEXT = frozenset(["by", "reason", "impact", "summary"])
@@ -38,7 +38,7 @@ class Recorder:
     """Makes the call's span current."""
     pending_writes: tuple[Future[Any], ...] = ()
     _id: str | None = None
-    _channel: Channel | None = None
+    _telemetry: CallTelemetry | None = None
     _copy: AuditCopy | None = None
     _allowed_copy: AuditCopy | None = None
     """The arguments that were let through, if the tool ran with others."""
@@ -50,9 +50,9 @@ class Recorder:
         if span is not INVALID_SPAN:
             self.span = span
             self.scope = scope = telemetry.Current(span)
-            self._channel = Channel(telemetry.wants_logs(), span, scope.context)
+            self._telemetry = CallTelemetry(telemetry.wants_logs(), span, scope.context)
         elif telemetry.wants_logs():
-            self._channel = Channel(logs=True)
+            self._telemetry = CallTelemetry(logs=True)
 
     @property
     def id(self) -> str:
@@ -70,7 +70,7 @@ class Recorder:
 
     def note(self, line: str) -> None:
         """Keep one of several answers, or a confirmer's failure, for the closing record."""
-        self._notes = (*self._notes[1 - _MAX_NOTES :], sentence(self.call.view.scrub(line)))
+        self._notes = (*self._notes[1 - _MAX_NOTES :], audit_text(self.call.view.scrub(line)))
 
     def alert(self, outcome: str, reason: str) -> None:
         self._emit("alert", outcome, notice=True, reason=wellformed(reason))
@@ -84,7 +84,7 @@ class Recorder:
             self._emit("allowed", notice=is_last_record, triggers=self.triggers)
         elif (
             self._listeners.any
-            or (self._channel and self._channel.is_heard)
+            or (self._telemetry and self._telemetry.is_heard)
             or log.isEnabledFor(logging.INFO)
         ):
             self.copy_arguments()  # Now, because the body may change them.
@@ -105,10 +105,10 @@ class Recorder:
 
     def confirming(self) -> AbstractContextManager[object]:
         """A span for the wait."""
-        if self.span is None or self._channel is None:
+        if self.span is None or self._telemetry is None:
             return _NO_SPAN
         attributes = {**self._signals.identity, "hitlguard.request.id": self.id}
-        return self._channel.child(f"confirm {self.call.tool.name}", attributes)
+        return self._telemetry.child(f"confirm {self.call.tool.name}", attributes)
 
     def approved(self, decision: Decision | None, call: CallInput) -> None:
         """With no decision, the tool's own `on_timeout` did. `call` is the one that will run."""
@@ -241,7 +241,7 @@ class Recorder:
         call, copy = self.call, self.copy_arguments()
         for name, value in details.items():
             if value and name in _FREE_TEXT:
-                details[name] = sentence(value)
+                details[name] = audit_text(value)
         if call.session:
             details.update(session_id=call.session.id, user=call.session.user)
         if before:
@@ -260,5 +260,5 @@ class Recorder:
             **details,
         )
         self.pending_writes += self._listeners.emit(
-            event, self._channel, notice, copy, before, self.is_shown
+            event, self._telemetry, notice, copy, before, self.is_shown
         )

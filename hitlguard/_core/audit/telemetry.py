@@ -101,7 +101,7 @@ class Current:
             self._ends.end()
 
 
-class Channel:
+class CallTelemetry:
     """Where one call's events go: onto its span, into log events, or both."""
 
     __slots__ = ("_arguments", "_context", "_json", "_logs", "_span", "is_heard")

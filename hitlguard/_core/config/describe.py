@@ -56,7 +56,7 @@ def describe(tools: Sequence[GuardedTool], setup: Setup) -> Description:
                 tier, why = 2, f"{why}; promoted by {promotion.by} until {promotion.until}"
             else:
                 why += f"; its promotion ended on {promotion.until}"
-        if setup.rules and settings.floor < 3:
+        if setup.rules and settings.base_tier < 3:
             why += "; the policy's rules can raise a call to tier 3"
         if names := _masked_by_name(tool):
             why += f"; masked by name alone, unless in show: {', '.join(names)}"
@@ -69,14 +69,16 @@ def describe(tools: Sequence[GuardedTool], setup: Setup) -> Description:
 
 def _why(tool: GuardedTool, setup: Setup) -> str:
     settings = tool.settings
-    why, floor = settings.why, settings.floor
+    why, base_tier = settings.why, settings.base_tier
     unless = setup.policy.ruling(*tool.names, server=tool.server).unless if setup.policy else ()
-    raisers = [f"tier {u.tier} by {u.why} unless {u}" for u in unless if u.tier > floor]
-    if tool.options.get("rule") and floor < settings.tier:
-        why = f"{'; '.join([*raisers, why])} when a rule matches, otherwise tier {floor}"
+    raisers = [f"tier {u.tier} by {u.why} unless {u}" for u in unless if u.tier > base_tier]
+    if tool.options.get("rule") and base_tier < settings.tier:
+        why = f"{'; '.join([*raisers, why])} when a rule matches, otherwise tier {base_tier}"
     elif raisers:
-        why = "; ".join([*raisers, f"otherwise tier {floor}" + (f" ({why})" if floor > 1 else "")])
-    idle = [f"the conditions of {u.why} exempt nothing" for u in unless if u.tier <= floor]
+        why = "; ".join(
+            [*raisers, f"otherwise tier {base_tier}" + (f" ({why})" if base_tier > 1 else "")]
+        )
+    idle = [f"the conditions of {u.why} exempt nothing" for u in unless if u.tier <= base_tier]
     return "; ".join([why, *idle])
 
 

@@ -7,7 +7,7 @@ from ..arguments.signature import is_async
 from ..audit.listeners import Listeners
 from ..audit.telemetry import ToolSignals
 from ..gate.call import Settings
-from ..gate.rules import Condition, Rule
+from ..gate.rules import FittedRule, Rule
 from ..sessions.totals import Total
 from ..sessions.tracker import MAX_WAIT_SECONDS, SessionTracker
 from ..tools.impact import fit_impact
@@ -37,7 +37,7 @@ class Setup:
         self.has_sought_typos = False
         self.see_tool = self.policy and self.policy.watch_typos(self.listeners.alert)
         rules = self.policy.rules if self.policy else ()
-        self.rules = tuple(Condition(rule, None, is_policys=True) for rule in rules)
+        self.rules = tuple(FittedRule(rule, None, from_policy=True) for rule in rules)
         for rule in self.rules:
             if rule.parameters:
                 raise ValueError(
@@ -66,23 +66,23 @@ def resolve(tool: Tool, setup: Setup) -> Settings:
     )
     tier, why = _declared_tier(tool, setup.policy, ruling)
     rules = tool.options.get("rule", ())
-    floor = 1 if rules else tier
-    if ruling.tier is not None and ruling.tier >= floor:
-        floor = ruling.tier
-        if floor >= tier:
-            tier, why = floor, ruling.why
+    base_tier = 1 if rules else tier
+    if ruling.tier is not None and ruling.tier >= base_tier:
+        base_tier = ruling.tier
+        if base_tier >= tier:
+            tier, why = base_tier, ruling.why
     # A condition can only raise a call, so it lowers nothing that a decorator or entry requires.
-    unless = [each for each in ruling.unless if each.tier > floor]
+    unless = [each for each in ruling.unless if each.tier > base_tier]
     tier = max([tier, *(each.tier for each in unless)])
     groups = sorted({tool.options.get("group"), ruling.options.get("group")} - {None}, key=str)
     totals = tuple(rule for rule in rules if isinstance(rule, Total))
     for total in totals:
         check_names("Total", [total.parameter], tool.binder)
         total.attach(tool.options.get("group") or tool.name)
-    conditions = [Condition(rule, tool.binder) for rule in rules if isinstance(rule, Rule)]
+    conditions = [FittedRule(rule, tool.binder) for rule in rules if isinstance(rule, Rule)]
     return Settings(
         tier=tier,
-        floor=floor,
+        base_tier=base_tier,
         why=why,
         totals=totals,
         rules=(*conditions, *unless, *setup.rules),
@@ -94,7 +94,7 @@ def resolve(tool: Tool, setup: Setup) -> Settings:
         remember=options["remember"],
         confirmer=options["confirmer"],
         timeout=options["timeout"],
-        patience=min((options["timeout"] or MAX_WAIT_SECONDS) + 1, MAX_WAIT_SECONDS),
+        store_timeout=min((options["timeout"] or MAX_WAIT_SECONDS) + 1, MAX_WAIT_SECONDS),
         on_timeout="deny" if is_hurried else options["on_timeout"],
         editable=options["editable"],
         approvers=options["approvers"],

@@ -18,6 +18,7 @@ class Assessment(NamedTuple):
     may_be_granted: bool = False
     """Whether "allow for this session" may cover it."""
     asks_only_after_rejection: bool = False
+    """If so, the approver may restore the tool's rule, so that later calls need not ask."""
 
 
 _EXEMPT = Assessment(tier=1, may_be_granted=True)
@@ -26,15 +27,19 @@ _EXEMPT = Assessment(tier=1, may_be_granted=True)
 def assess(
     call: BoundCall, findings: Sequence[Finding], history: History, *, was_asked: bool
 ) -> Assessment:
-    """`was_asked` says that a confirmer holds a request for this call, or in its place."""
+    """`was_asked` says that a durable confirmer has a request for this step of the agent's run."""
     settings = call.settings
     promotion = settings.promotion
-    # Most calls. A test holds this to what the rest would give.
-    if history is NO_HISTORY and settings.floor == 1 and not (findings or was_asked or promotion):
+    # A shortcut for most calls. A test checks that the code below gives the same tier.
+    if (
+        history is NO_HISTORY
+        and settings.base_tier == 1
+        and not (findings or was_asked or promotion)
+    ):
         return _EXEMPT
     promoted_by = promotion.by if promotion and promotion.is_active() else None
     ceiling = 2 if promoted_by else 3
-    tier = min(settings.floor, ceiling)
+    tier = min(settings.base_tier, ceiling)
     triggers: tuple[str, ...] = (settings.why,) if tier == 3 else ()
     may_auto_approve = settings.on_timeout == "approve" and not history.has_rejection
     may_be_granted = True
@@ -48,7 +53,7 @@ def assess(
     if why is None and tier < 3:
         if was_asked:
             why = "it was put to a person earlier"
-        # A tool that has its rule back still may not run the very call that was rejected.
+        # A restored rule must not exempt the very call that was rejected.
         elif history.rejected_alike(call):
             why = "a call like it was rejected"
     if why:
@@ -62,7 +67,7 @@ def doubt_from(history: History, settings: Settings) -> str | None:
     """Why an earlier no makes the call ask, whatever its rules."""
     if history.was_rejected:
         return "this tool or its group was rejected earlier in the session"
-    # These say nothing of the other session, which may be someone else's.
+    # These two texts do not name the other session, which may be someone else's.
     if history.was_rejected_elsewhere:
         return "this tool or its group was rejected in the last ten minutes"
     if history.was_stopped_elsewhere and settings.tier > 1:

@@ -7,7 +7,8 @@ Invariants:
    a confirmer returns is trusted: `Question` counts it again.
 3. A call that has a stored request meets that request, whatever its rules say by then.
 4. The request and the answer are on record before the `Permit` is returned.
-5. Nothing is awaited between the last check and the return.
+5. An approval that is kept outside this process is used up, by its `Claim`, before the `Permit`.
+6. Nothing is awaited between the last check and the return.
 
 The gate does no I/O of its own. It waits only through a `Waiter`.
 """
@@ -32,12 +33,12 @@ from .assess import Assessment, assess, doubt_from
 from .call import BoundCall
 from .dry_runs import HeldCall, plan_for
 from .permit import Permit
-from .question import Approval, Question
+from .question import EarlierRequest, Question
 from .rules import Finding, await_findings
 
 
 class Gate:
-    """One call's way through the gate. Only this class changes it, or makes a `Permit`."""
+    """One call's way through the gate. Nothing else sets these fields, or makes a `Permit`."""
 
     history = NO_HISTORY
     reservation: Reservation | None = None
@@ -49,21 +50,24 @@ class Gate:
         self.call, self.waiter = call, waiter
         self.recorder = Recorder(call, call.settings.listeners, call.settings.signals)
 
-    async def authorize(self, approval: Approval | None, *, reports_end: bool) -> Permit:
-        """`reports_end` says whether the holder of the permit will say how the call ended."""
+    async def authorize(self, replayed: EarlierRequest | None, *, reports_end: bool) -> Permit:
+        """`replayed` is the request of a call that a plan or a worker makes again.
+
+        `reports_end` says whether the holder of the permit will say how the call ended.
+        """
         call, settings, recorder = self.call, self.call.settings, self.recorder
-        if approval:
-            recorder.use_id(approval.stored.id)
-        call = located(call, settings.find_session, keeps_session=approval is not None)
+        if replayed:
+            recorder.use_id(replayed.stored.id)
+        call = located(call, settings.find_session, keeps_session=replayed is not None)
         self.call = recorder.call = call
         settings.check_process()
 
         # Read the session, and look for an earlier request.
-        heard = settings.sessions.rejections_heard
+        nos_heard = settings.sessions.rejections_heard
         has_past = settings.sessions.may_know_any or settings.confirmer.durable
-        earlier = await self._look_back(approval) if has_past else approval
-        was_asked = bool(earlier) and not approval
-        if earlier and earlier.stored.is_for_other_call:
+        earlier = await self._look_back(replayed) if has_past else replayed
+        was_asked = bool(earlier) and not replayed
+        if earlier and earlier.stored.is_for_other_call:  # The arguments differ, so ask anew.
             earlier = None
 
         # Assess. A no that this process has heard since the session was read counts too.
@@ -74,20 +78,20 @@ class Gate:
                 findings.append(verdict)
             elif verdict is not None:
                 unfinished.append(verdict)
-        if unfinished or heard != settings.sessions.rejections_heard:
+        if unfinished or nos_heard != settings.sessions.rejections_heard:
             findings += await self._finish_judging(unfinished)
         assessment = assess(call, findings, self.history, was_asked=was_asked)
         recorder.assessed(assessment.tier, assessment.triggers, assessment.promoted_by)
         for kind, reason in settings.sessions.alerts(call.session, call.tool.name):
             recorder.alert(kind, reason)
 
-        # A stop and a dry run also hold back a call that its rule exempts.
+        # A stop or a dry run goes by the tool's tier too, so it covers calls that a rule exempts.
         if assessment.tier > 1 or settings.tier > 1 or earlier:
             if self.history.is_stopped:
                 raise Refusal("stopped")
             # A plan must not put a call to people again that they have turned down.
             is_refused = earlier and earlier.stored.no is not None
-            if not is_refused and (plan := plan_for(call, is_approved=approval is not None)):
+            if not is_refused and (plan := plan_for(call, is_replay=replayed is not None)):
                 effects = await self._propose().effects(self.waiter, Deadline(settings.timeout))
                 held = HeldCall(call, self._propose(), self.draft(effects), self.reservation)
                 raise Suspended("planned", Suspension(result=plan.add(held)))
@@ -97,32 +101,32 @@ class Gate:
         recorder.allowed(is_last_record=not reports_end)
         if assessment.tier == 2 and recorder.pending_writes:
             self._propose()  # Notes the values, which could change while the record is written.
-            await recorder.flush(self.waiter, settings.patience)
+            await recorder.flush(self.waiter, settings.store_timeout)
             await self.check_again(self.waiter)
         return Permit(call, recorder)
 
-    async def _look_back(self, approval: Approval | None) -> Approval | None:
+    async def _look_back(self, replayed: EarlierRequest | None) -> EarlierRequest | None:
         """Read the session, and find the request that this call already has."""
         settings = self.call.settings
         try:
             self.history = await past.history_of(self.call, self.waiter)
-            if approval or not (keeper := settings.confirmer.durable):
-                return approval
-            stored = await use(keeper, keeper.find, self._caller())
-            return stored and Approval(stored, keeper)
+            if replayed or not (durable := settings.confirmer.durable):
+                return replayed
+            stored = await use(durable, durable.find, self._caller())
+            return stored and EarlierRequest(stored, durable)
         except Refusal:
             # A store that is down need not stop a tool for which nothing could ever ask.
-            if settings.tier > 1 or settings.rules or settings.groups or approval:
+            if settings.tier > 1 or settings.rules or settings.groups or replayed:
                 raise
             return None
 
-    async def _reserve(self, earlier: Approval | None) -> list[Finding]:
+    async def _reserve(self, earlier: EarlierRequest | None) -> list[Finding]:
         """Add the call's amounts to its totals, in place of those of its open request."""
         call, settings = self.call, self.call.settings
         held = self.reservation = Reservation(settings.sessions, earlier and earlier.stored)
-        await held.add(call, settings.totals, settings.groups, self.waiter, settings.patience)
-        passed = [Finding(total.message, False, is_total=True) for total in held.passed]
-        return [*map(Finding, held.flaws), *passed]
+        await held.add(call, settings.totals, settings.groups, self.waiter, settings.store_timeout)
+        over = [Finding(t.message, needs_person=False, is_total=True) for t in held.exceeded]
+        return [*map(Finding, held.flaws), *over]
 
     async def _finish_judging(self, unfinished: list[Awaitable[Finding | None]]) -> list[Finding]:
         """Await async rules. Meanwhile the arguments may change, or another call be rejected."""
@@ -134,18 +138,19 @@ class Gate:
             raise Refusal("changed")
         if history.was_rejected and not before.was_rejected:
             findings.append(Finding("this tool or its group was rejected while the rule ran"))
+        # That finding reports the new rejection, so `assess` must not report it again.
         self.history = history._replace(was_rejected=before.was_rejected)
         return findings
 
-    async def _ask(self, assessment: Assessment, earlier: Approval | None) -> Permit:
+    async def _ask(self, assessment: Assessment, earlier: EarlierRequest | None) -> Permit:
         call, waiter, caller, proposal = self.call, self.waiter, self._caller(), self._propose()
         question = Question(call.settings, caller, proposal, earlier)
-        await past.screen(call, self.history, waiter)
+        await past.require_askable(call, self.history, waiter)
         offer = grants.offer_for(call, assessment, proposal)
         grant = await grants.find(offer, self.history, waiter) if offer and not earlier else None
         if grant and grants.counts_for(grant, self.draft(), call):
             self.recorder.remembered(grant["by"], grant["request"])
-            await self.recorder.flush_or_refuse(waiter, call.settings.patience)
+            await self.recorder.flush_or_refuse(waiter, call.settings.store_timeout)
             await self.check_again(waiter)
             return Permit(call, self.recorder)
 
@@ -195,7 +200,7 @@ class Gate:
 
         # The claim, the record and a preview all take time, so they are followed by a last check.
         if caller.claims or previews or offer or recorder.pending_writes:
-            await recorder.flush_or_refuse(waiter, settings.patience)
+            await recorder.flush_or_refuse(waiter, settings.store_timeout)
             for proposal, digest in previews:
                 preview = await proposal.preview(waiter, Deadline(settings.timeout))
                 if (preview.digest if preview else None) != digest:
@@ -231,9 +236,9 @@ class Gate:
 
     def _caller(self) -> ToolCall:
         if self.caller is None:
-            settings, hold_no = self.call.settings, partial(past.hold_no, self.call)
+            settings, apply_no = self.call.settings, partial(past.apply_no, self.call)
             sessions, state = settings.sessions, self.history.state
             self.caller = ToolCall(
-                self.waiter, self.recorder, sessions, state, settings.timeout, hold_no
+                self.waiter, self.recorder, sessions, state, settings.timeout, apply_no
             )
         return self.caller

@@ -5,9 +5,9 @@ The gate, every confirmer and a reviewer's process all count with this one class
 Invariants:
 
 1. One no decides.
-2. An approval is for one version of the call. An edit makes a new version, with no approvals.
-3. An approver must have standing for the call both before and after their edit, or someone who may
-   approve 10 could make it 10,000.
+2. An replayed is for one version of the call. An edit makes a new version, with no approvals.
+3. An approver has standing if the tool's `approvers` accepts them. They need it both before and
+   after their edit, or someone who may approve 10 could make it 10,000.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -211,9 +211,11 @@ class Terms(NamedTuple):
     """
 
     needed: int
+    """How many approvals this confirmer must gather, of the tool's `approvals`."""
     approvals: int
     listed: Sequence[str] | None
     named: bool
+    """Whether a vote counts only with a name."""
     barred: Sequence[str] = ()
 
     @classmethod
@@ -233,7 +235,8 @@ class Terms(NamedTuple):
     def ballot(self, request: Request, votes: Sequence[Decision]) -> Ballot:
         ballot = Ballot(request, self._allows if self.named else None, self.needed)
         for vote in votes:
-            # Under earlier, stricter terms the voting may have gone on, to another version.
+            # If more approvals were needed when these were cast, a later vote may hold an edit.
+            # So counting goes on past a decision.
             decided, ballot.decision = ballot.decision, None
             if not ballot.recount(vote):
                 ballot.decision = decided

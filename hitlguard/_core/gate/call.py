@@ -16,6 +16,8 @@ from .rules import Judge
 
 
 class Promotion(Protocol):
+    """A policy's leave for a tier-3 tool to run at tier 2, until a date."""
+
     @property
     def by(self) -> str: ...
     @property
@@ -29,9 +31,10 @@ class Settings(RequestSettings):
 
     tier: int
     """The highest tier that the tool's declaration or the policy gives it."""
-    floor: int
+    base_tier: int
     """The tier of a call that no rule matches."""
     why: str
+    """Where `tier` comes from, for the approver."""
     totals: tuple[Total, ...]
     rules: tuple[Judge, ...]
     """The tool's own, then the policy's."""
@@ -42,7 +45,7 @@ class Settings(RequestSettings):
     remember: bool | frozenset[str]
     confirmer: Confirmer
     timeout: float | None
-    patience: float
+    store_timeout: float
     """Seconds for which a call waits for a store or a journal."""
     on_timeout: str
     on_edit: Callable[[Any, dict[str, Any]], Any] | None
@@ -63,7 +66,7 @@ class GuardedTool(Tool):
 
 
 class BoundCall(CallInput):
-    """One call, with all that the gate knows of its tool."""
+    """One call: its values, session and ids. `CallInput` lists the fields."""
 
     __slots__ = ()
 

@@ -18,11 +18,12 @@ class HeldCall(NamedTuple):
     """Counted until the dry run ends, so that the plan shows where a total is passed."""
 
 
-def plan_for(call: BoundCall, *, is_approved: bool) -> DryRun | None:
+def plan_for(call: BoundCall, *, is_replay: bool) -> DryRun | None:
     """The dry run that the call belongs to, if any. Refuses a call that cannot join it."""
     plan = planning.get()
     if plan is None:
-        if not open_plans or is_approved or call.steps:
+        # A thread may lack its block's context, so the call's session must show where it belongs.
+        if not open_plans or is_replay or call.steps:
             return None
         if call.session is None:
             raise Refusal(
@@ -36,7 +37,8 @@ def plan_for(call: BoundCall, *, is_approved: bool) -> DryRun | None:
                     "dry_run", "a dry run without a session is open, and this call may be its own"
                 )
             return None
-    if is_approved or call.tool.function is None:
+    # A plan could not run a stored call or a declared tool later.
+    if is_replay or call.tool.function is None:
         raise Refusal("dry_run")
     if call.session:
         plan.sessions.add(call.session.key)

@@ -20,7 +20,7 @@ class Offer(NamedTuple):
     text: str
     """What the approver is told that it would cover."""
     covered: BoundCall | None
-    """What a later call must agree with. None if the offer is to restore the tool's rule."""
+    """What a later call must agree with. None if the offer is to stop asking after a rejection."""
     key: str
     """What it is kept under: a digest of the call and of what it acts on, or the tool's name."""
 
@@ -37,6 +37,7 @@ def offer_for(call: BoundCall, assessment: Assessment, proposal: Proposal) -> Of
     # A name that the call does not show would make the grant cover calls that differ in it.
     if names is not True and not names <= call.view.arguments.keys():
         return None
+    # A grant for a method of one object must not cover the same call on another.
     if (target := target_of(call)) is None:
         return None
     covered, extent = call, "with exactly these arguments"
@@ -68,4 +69,4 @@ async def give(
     settings, covered = call.settings, offer.covered
     key = (offer.key, await covered.identify(waiter)) if covered else offer.key
     grant = new_grant(request, yes, settings.scopes, now().timestamp())
-    await settings.sessions.grant(call.session, key, grant, waiter, settings.patience)
+    await settings.sessions.grant(call.session, key, grant, waiter, settings.store_timeout)

@@ -11,10 +11,10 @@ from .call import BoundCall
 
 async def history_of(call: BoundCall, waiter: Waiter) -> History:
     settings = call.settings
-    return await settings.sessions.history(call, settings.scopes, waiter, settings.patience)
+    return await settings.sessions.history(call, settings.scopes, waiter, settings.store_timeout)
 
 
-async def screen(call: BoundCall, history: History, waiter: Waiter) -> None:
+async def require_askable(call: BoundCall, history: History, waiter: Waiter) -> None:
     """Refuse a call that is not fit to be put to a person."""
     if flaw := call.view.flaw:
         raise Refusal(*flaw)
@@ -36,7 +36,7 @@ def rejections_of(call: BoundCall, request_id: str) -> list[tuple[BoundCall, Rej
     return [rejected(call, request_id), *steps]
 
 
-def hold_no(call: BoundCall, request_id: str, no: Decision) -> None:
+def apply_no(call: BoundCall, request_id: str, no: Decision) -> None:
     """Make a no hold in this process, without waiting. It is safe to repeat."""
     by, reason = ", ".join(no.names) or None, call.redact(no.reason)
     for each, rejected in rejections_of(call, request_id):

@@ -1,4 +1,4 @@
-"""What the gate returns, and the only thing that runs a body."""
+"""What the gate returns. A body gets its arguments from nothing else."""
 
 from typing import Any
 

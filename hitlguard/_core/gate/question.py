@@ -15,11 +15,11 @@ from .ballot import Ballot, Terms
 from .call import Settings
 
 
-class Approval(NamedTuple):
-    """A request that was put to people earlier. `keeper` holds it, unless it is a plan's."""
+class EarlierRequest(NamedTuple):
+    """A request that was put to people earlier. Its `durable` confirmer has it, or else a plan."""
 
     stored: StoredRequest
-    keeper: DurableConfirmer | None = None
+    durable: DurableConfirmer | None = None
 
 
 class Question:
@@ -28,35 +28,39 @@ class Question:
     request: Request
 
     def __init__(
-        self, settings: Settings, caller: ToolCall, proposal: Proposal, earlier: Approval | None
+        self,
+        settings: Settings,
+        caller: ToolCall,
+        proposal: Proposal,
+        earlier: EarlierRequest | None,
     ) -> None:
         self._settings, self._caller, self._proposal = settings, caller, proposal
         self._earlier = earlier and earlier.stored
-        self._keeper = earlier.keeper if earlier else settings.confirmer.durable
+        self._durable = earlier.durable if earlier else settings.confirmer.durable
         # A request that outlives its call has an expiry in place of a timeout.
-        outlives_call = earlier or self._keeper is settings.confirmer
+        outlives_call = earlier or self._durable is settings.confirmer
         self.created_at = now()
         self.deadline = NEVER if outlives_call else Deadline(settings.timeout, self.created_at)
 
     async def put(self, request: Request) -> Decision | NoAnswer:
-        """Return a counted, timely yes, or silence on a waiting call. Anything else raises."""
+        """Return a counted, timely yes, or `NoAnswer` if a waiting call times out. Else raise."""
         settings, caller, recorder = self._settings, self._caller, self._caller.recorder
-        # Behind other stages, a durable confirmer may never be reached.
-        keeper = self._keeper if self._keeper is settings.confirmer else None
+        # The end of an `Escalate` may never be reached, so only one that is asked first counts.
+        first = self._durable if self._durable is settings.confirmer else None
         self.request, is_new = request, not self._earlier
-        if keeper and is_new:
-            keeper.check(caller)
+        if first and is_new:
+            first.check(caller)
         settings.sessions.open_request(is_new=is_new)
         recorder.count_waiting(1)
         try:
             if is_new:
                 # A deferred request interrupts nobody, so the queue has a limit of its own for it.
-                if caller.session and (keeper is None or keeper.pauses):
+                if caller.session and (first is None or first.pauses):
                     await settings.sessions.count_prompt(
-                        caller.session, caller.waiter, settings.patience
+                        caller.session, caller.waiter, settings.store_timeout
                     )
                 recorder.requested()
-                await recorder.flush_or_refuse(caller.waiter, settings.patience)
+                await recorder.flush_or_refuse(caller.waiter, settings.store_timeout)
             with recorder.confirming():
                 counted = self._count(self._earlier) if self._earlier else None
                 answer = await self._ask() if counted is None else counted
@@ -78,8 +82,8 @@ class Question:
 
     async def _ask(self) -> Decision | NoAnswer:
         settings = self._settings
-        # A stored request is not put to earlier stages, whose yes could overturn its no.
-        confirmer = self._keeper if self._earlier and self._keeper else settings.confirmer
+        # A stored request skips the start of an `Escalate`, whose yes could overturn its no.
+        confirmer = self._durable if self._earlier and self._durable else settings.confirmer
         if self.deadline.passed():
             raise self.too_late()
         prompt = Prompt(self.request, self._caller, self.deadline, settings.approvers, self._revise)
@@ -97,9 +101,9 @@ class Question:
         caller, request = self._caller, self.request.model_copy(update=times)
         self.request = caller.recorder.request = request
         caller.stored = stored
-        if self._keeper:
+        if self._durable:
             others = [claim for claim in caller.claims if not isinstance(claim, StoredClaim)]
-            caller.claims = (*others, StoredClaim(self._keeper, caller, stored))
+            caller.claims = (*others, StoredClaim(self._durable, caller, stored))
         self.deadline, decision = stored.deadline(), stored.no
         if decision is None:
             if stored.refusal or self.deadline.passed():

@@ -36,7 +36,7 @@ class Finding(NamedTuple):
 
     why: str
     needs_person: bool = True
-    """True for a policy's rule, and for one that gave no verdict that deserves trust.
+    """True for a policy's rule, and for one that failed or was given a value that it cannot judge.
 
     The call is then tier 3, and neither a promotion nor `on_timeout="approve"` applies.
     """
@@ -47,14 +47,16 @@ class Finding(NamedTuple):
 
 
 class Judge(Protocol):
+    """A `FittedRule`, or the conditions of a policy's entry."""
+
     def judge(self, call: CallInput) -> Finding | Awaitable[Finding | None] | None:
         """None if the rule exempts the call. It never raises."""
 
 
-class Condition:
+class FittedRule:
     """A `Rule` fitted to one tool, or a policy's rule for every tool."""
 
-    def __init__(self, rule: Rule, binder: Binder | None, *, is_policys: bool = False) -> None:
+    def __init__(self, rule: Rule, binder: Binder | None, *, from_policy: bool = False) -> None:
         self._reader = Reader("rule", rule.when, binder)
         self.parameters = self._reader.names
         self._expected = {
@@ -70,7 +72,7 @@ class Condition:
         message = f"{self._title} matched"
         if rule.message:
             message = f"{rule.name}: {rule.message}" if rule.name else rule.message
-        self._matched = Finding(message, needs_person=is_policys)
+        self._matched = Finding(message, needs_person=from_policy)
 
     def judge(self, call: CallInput) -> Finding | Awaitable[Finding | None] | None:
         try:
@@ -103,10 +105,10 @@ class Condition:
         """Find an argument for which the rule's `False` would mean nothing."""
         for name in call.values if self._reader.reads_all else self._reader.names:
             value, expected = call.values[name], self._expected.get(name, ANYTHING)
-            if call.tool.treatments.get(name) == "hidden":
+            if call.tool.treatments.get(name) == "hidden":  # The application's, and may be huge.
                 continue
-            if misfit := expected.misfit_in(value):
-                return Finding(f"{self._title} got {misfit} for {name}, against its annotation")
+            if mismatch := expected.mismatch_in(value):
+                return Finding(f"{self._title} got {mismatch} for {name}, against its annotation")
             if holds_nan(value):
                 return Finding(f"{self._title} got a NaN in {name}")
         return None

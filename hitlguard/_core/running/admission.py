@@ -9,7 +9,7 @@ from ..gate import past
 from ..gate.authorize import Gate
 from ..gate.call import BoundCall
 from ..gate.permit import Permit
-from ..gate.question import Approval
+from ..gate.question import EarlierRequest
 from ..sessions.limits import Flood
 from ..waiting.waiter import Waiter
 
@@ -18,15 +18,15 @@ _LEAVES_REQUEST = ("error", "timeout", "dry_run")
 
 
 async def admit(
-    gate: Gate, approval: Approval | None = None, *, reports_end: bool = True
+    gate: Gate, replayed: EarlierRequest | None = None, *, reports_end: bool = True
 ) -> Permit | Denied | Suspension:
     """The one place where whatever the gate raises becomes a refusal. A cancellation is raised."""
     try:
-        return await gate.authorize(approval, reports_end=reports_end)
+        return await gate.authorize(replayed, reports_end=reports_end)
     except Suspended as suspended:
         return await _suspend(gate, suspended)
     except BaseException as error:
-        return await refuse(gate, error, gate.waiter, is_replay=bool(approval and approval.keeper))
+        return await refuse(gate, error, gate.waiter, is_replay=bool(replayed and replayed.durable))
 
 
 async def _suspend(gate: Gate, suspended: Suspended) -> Denied | Suspension:
@@ -38,7 +38,7 @@ async def _suspend(gate: Gate, suspended: Suspended) -> Denied | Suspension:
     except BaseException as error:
         return await refuse(gate, error, gate.waiter)
     _close(gate, suspended.outcome)
-    await gate.recorder.flush(gate.waiter, gate.call.settings.patience)
+    await gate.recorder.flush(gate.waiter, gate.call.settings.store_timeout)
     return suspended.suspension
 
 
@@ -49,7 +49,7 @@ async def refuse(
     if not isinstance(error, Exception):
         _cancel(gate)
         raise error
-    call, caller, recorder, held = gate.call, gate.caller, gate.recorder, gate.reservation
+    call, caller, recorder = gate.call, gate.caller, gate.recorder
     # Only the type: the text of an exception may quote a secret.
     failure = Refusal("error", f"{type(error).__name__} was raised while approval was sought")
     cause = error if isinstance(error, Refusal) else failure
@@ -64,20 +64,16 @@ async def refuse(
     # The worker that won the race for a stored call records how that call ended.
     if not (is_on_record or (is_replay and outcome == "used")):
         recorder.refused(outcome, reason, () if no is None else no.names)
+    # After a failure or a timeout the database may be what hangs.
+    seconds = 1 if outcome in ("error", "timeout") else call.settings.store_timeout
     try:
-        if no is not None:
-            await _remember(call, request.id, no, waiter)
-        elif outcome == "stopped" and call.session and caller and not gate.history.is_stopped:
-            # A confirmer knew of the stop. It must also hold for calls that never reach that one.
-            call.settings.sessions.stop(call.session)
-            await _send(call, waiter)
-        if held:
-            left_open = held.replaced if outcome in _LEAVES_REQUEST else None
-            await held.release(waiter, stored if outcome == "pending" else left_open)
+        await _update_session(gate, request.id, outcome, no, waiter)
+        if caller and caller.claims and not stored:
+            # A waiting call's claim marks its ending as reported, so the record must be safe first.
+            await recorder.flush(waiter, seconds)
     finally:
         _close(gate, outcome, "outdated" if isinstance(cause, Outdated) else None)
-    # After a failure or a timeout the database may be what hangs.
-    await recorder.flush(waiter, 1 if outcome in ("error", "timeout") else call.settings.patience)
+    await recorder.flush(waiter, seconds)
     denied = Refusal(outcome, reason).denial(request)
     denied.stopped = bool(call.session) and (outcome == "stopped" or (no is not None and no.stop))
     denied.__cause__ = error.__cause__ if cause is error else error
@@ -102,9 +98,24 @@ def _close(gate: Gate, outcome: str, for_claims: str | None = None) -> None:
     gate.recorder.close(outcome)
 
 
+async def _update_session(
+    gate: Gate, request_id: str, outcome: str, no: Decision | None, waiter: Waiter
+) -> None:
+    call, caller = gate.call, gate.caller
+    if no is not None:
+        await _remember(call, request_id, no, waiter)
+    elif outcome == "stopped" and call.session and caller and not gate.history.is_stopped:
+        # A confirmer knew of the stop. It must also hold for calls that never reach that one.
+        call.settings.sessions.stop(call.session)
+        await _send(call, waiter)
+    if held := gate.reservation:
+        left_open = held.replaced if outcome in _LEAVES_REQUEST else None
+        await held.release(waiter, caller.stored if caller and outcome == "pending" else left_open)
+
+
 async def _remember(call: BoundCall, request_id: str, no: Decision, waiter: Waiter) -> None:
     """Make a no hold at once. Then make the same call a repeat, which takes longer."""
-    past.hold_no(call, request_id, no)
+    past.apply_no(call, request_id, no)
     by, reason = ", ".join(no.names) or None, call.redact(no.reason)
     for each, rejected in past.rejections_of(call, request_id):
         if each.session:
@@ -115,4 +126,4 @@ async def _remember(call: BoundCall, request_id: str, no: Decision, waiter: Wait
 
 async def _send(call: BoundCall, waiter: Waiter) -> None:
     with suppress(Refusal):  # The tracker keeps the change, and reads nothing until it is sent.
-        await call.settings.sessions.flush(waiter, call.settings.patience)
+        await call.settings.sessions.flush(waiter, call.settings.store_timeout)

@@ -14,7 +14,7 @@ from ..base.records import EventType
 from ..gate.authorize import Gate
 from ..gate.call import BoundCall
 from ..gate.permit import Permit
-from ..gate.question import Approval
+from ..gate.question import EarlierRequest
 from ..waiting.waiter import BLOCKING, Suspending, Waiter, complete
 from .admission import admit, refuse
 
@@ -25,11 +25,11 @@ Failure = BaseException | str | None
 _MAX_ERROR = 200
 
 
-def run(call: BoundCall, body: Body, approval: Approval | None = None) -> Any:
+def run(call: BoundCall, body: Body, replayed: EarlierRequest | None = None) -> Any:
     gate = Gate(call, BLOCKING)
-    permit = complete(admit(gate, approval))
+    permit = complete(admit(gate, replayed))
     if not isinstance(permit, Permit):
-        return instead_of(call, permit, approval)
+        return instead_of(call, permit, replayed)
     try:
         args, kwargs = permit.use()
         with permit.recorder.scope:
@@ -59,10 +59,10 @@ async def _run_later(
     return await _await_body(permit, lambda: coroutine)
 
 
-async def arun(call: BoundCall, body: Body, approval: Approval | None = None) -> Any:
-    permit = await admit(Gate(call, Suspending()), approval)
+async def arun(call: BoundCall, body: Body, replayed: EarlierRequest | None = None) -> Any:
+    permit = await admit(Gate(call, Suspending()), replayed)
     if not isinstance(permit, Permit):
-        return await _awaited(instead_of(call, permit, approval))
+        return await _awaited(instead_of(call, permit, replayed))
     args, kwargs = permit.use()
     return await _await_body(permit, lambda: body(*args, **kwargs))
 
@@ -130,12 +130,12 @@ class AsyncIteration:
             raise
 
 
-def replay(call: BoundCall, approval: Approval) -> Any:
+def replay(call: BoundCall, replayed: EarlierRequest) -> Any:
     """Run a call of any kind to its end, from sync code. A generator's items come as a list."""
     assert call.tool.binder is not None
     function = call.tool.binder.function
     if call.tool.is_async:
-        return asyncio.run(areplay(call, approval))
+        return asyncio.run(areplay(call, replayed))
 
     def body(*args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
@@ -145,10 +145,10 @@ def replay(call: BoundCall, approval: Approval) -> Any:
 
     # In its session, for the guarded calls that the body makes.
     with call.session or nullcontext():
-        return run(call, body, approval)
+        return run(call, body, replayed)
 
 
-async def areplay(call: BoundCall, approval: Approval) -> Any:
+async def areplay(call: BoundCall, replayed: EarlierRequest) -> Any:
     """Like `replay`, from async code. A sync body runs in a thread, once the gate has passed it."""
     assert call.tool.binder is not None
     function, kind = call.tool.binder.function, call.tool.kind
@@ -165,13 +165,13 @@ async def areplay(call: BoundCall, approval: Approval) -> Any:
         return await result if type(result) is CoroutineType else result
 
     with call.session or nullcontext():
-        return await arun(call, body, approval)
+        return await arun(call, body, replayed)
 
 
 def finish(permit: Permit, result: Any = None, error: Failure = None) -> None:
     _record_end(permit, result, error)
     if permit.recorder.pending_writes:
-        complete(permit.recorder.flush(BLOCKING, permit.call.settings.patience))
+        complete(permit.recorder.flush(BLOCKING, permit.call.settings.store_timeout))
 
 
 async def afinish(
@@ -180,7 +180,7 @@ async def afinish(
     _record_end(permit, result, error)
     # A cancelled caller is not kept waiting. Its record is still written.
     if permit.recorder.pending_writes and isinstance(error, Exception | str | None):
-        await permit.recorder.flush(waiter or Suspending(), permit.call.settings.patience)
+        await permit.recorder.flush(waiter or Suspending(), permit.call.settings.store_timeout)
 
 
 def _record_end(permit: Permit, result: Any, error: Failure) -> None:
@@ -195,7 +195,9 @@ def _record_end(permit: Permit, result: Any, error: Failure) -> None:
         permit.finish(outcome, error=type(error).__qualname__)
 
 
-def instead_of(call: BoundCall, why: Denied | Suspension, approval: Approval | None = None) -> Any:
+def instead_of(
+    call: BoundCall, why: Denied | Suspension, replayed: EarlierRequest | None = None
+) -> Any:
     """What the caller gets when the body does not run."""
     if isinstance(why, Suspension):
         if why.signal:
@@ -203,7 +205,7 @@ def instead_of(call: BoundCall, why: Denied | Suspension, approval: Approval | N
         return why.result
     on_deny = call.settings.on_deny
     # A plan or a queue runs calls for the application, which must see that nothing ran.
-    if on_deny == "raise" or approval:
+    if on_deny == "raise" or replayed:
         raise why
     if on_deny == "return":
         return str(why)

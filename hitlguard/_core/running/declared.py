@@ -104,7 +104,7 @@ class Authorization(Awaitable[Permit]):
         self._granted = granted
         if not self._reports_end:
             granted.finish("allowed")
-            await granted.recorder.flush(waiter, self._call.settings.patience)
+            await granted.recorder.flush(waiter, self._call.settings.store_timeout)
         return Permit(granted)
 
     def _enter(self, permit: Permit) -> Permit:

@@ -154,7 +154,7 @@ def in_thread(function: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
     """Make a sync function async, by running it in a thread. Put it under the guard.
 
     The guard then waits where a framework's timeout or cancellation reaches it, and the thread
-    starts only after the approval.
+    starts only after the replayed.
     """
     refuse_misplaced(function)
     code = code_behind(function)

@@ -6,11 +6,19 @@ from typing import NamedTuple
 from ..base.records import Rejection
 from ..base.scopes import ANYONE, Session
 from ..tools.inputs import CallInput
-from .state import EVERY_TOOL, Grant, State, States, grants_in, latest_elsewhere, shown_rejections
+from .state import (
+    EVERY_TOOL,
+    Grant,
+    SessionState,
+    States,
+    grants_in,
+    latest_elsewhere,
+    shown_rejections,
+)
 
 
 class History(NamedTuple):
-    state: State
+    state: SessionState
     """Of the call's own session."""
     is_stopped: bool = False
     has_rejection: bool = False

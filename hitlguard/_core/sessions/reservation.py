@@ -29,14 +29,14 @@ class OpenRequest(Protocol):
 
 
 class Reservation:
-    """They take the place of those that `replaced`, the call's open request, has there."""
+    """The call's amounts take the place of those of `replaced`, its open request."""
 
     def __init__(self, sessions: SessionTracker, replaced: OpenRequest | None) -> None:
         self._sessions, self.replaced = sessions, replaced
         self._held: list[Share] = []
         self.flaws: list[str] = []
         """For each amount that could not be added, why."""
-        self.passed: list[Total] = []
+        self.exceeded: list[Total] = []
         """The totals that are over their limits with these amounts."""
 
     async def add(
@@ -63,7 +63,7 @@ class Reservation:
             self._held = shares
             for total, own in parts.items():
                 sums = [sum_of(states[s.key]["totals"][s.total], moment) for s in own]
-                self.passed += [total] if max(sums) > total.limit else []
+                self.exceeded += [total] if max(sums) > total.limit else []
 
     async def release(self, waiter: Waiter, request: OpenRequest | None) -> None:
         """Give the amounts back, or leave them to an open request until that expires.

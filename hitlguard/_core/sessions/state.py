@@ -32,7 +32,7 @@ class Grant(TypedDict):
     until: float
 
 
-class State(TypedDict, total=False):
+class SessionState(TypedDict, total=False):
     """Times are seconds since 1970."""
 
     stopped: bool
@@ -58,7 +58,7 @@ class State(TypedDict, total=False):
     """Before this time, a store may not drop the state for being idle."""
 
 
-States = dict[str, State]
+States = dict[str, SessionState]
 
 
 class Rejected(NamedTuple):
@@ -74,11 +74,11 @@ class Rejected(NamedTuple):
 
 
 def with_rejection(
-    state: State, call: Rejected, by: str | None, reason: str | None, stop: bool, now: float
-) -> State:
+    state: SessionState, call: Rejected, by: str | None, reason: str | None, stop: bool, now: float
+) -> SessionState:
     shown = {"tool": call.tool, "arguments": call.arguments, "by": by, "reason": reason}
     denied = {**state.get("denied_before", {}), call.request_id: {**shown, "at": now}}
-    new: State = {
+    new: SessionState = {
         **state,
         "rejected_scopes": {**state.get("rejected_scopes", {}), **dict.fromkeys(call.scopes, now)},
         "denied_before": dict(_oldest_first(denied)[-_SHOWN_REJECTIONS:]),
@@ -92,12 +92,12 @@ def with_rejection(
     )
 
 
-def is_forgotten(state: State, request_id: str) -> bool:
+def is_forgotten(state: SessionState, request_id: str) -> bool:
     """Whether to hear this no again would undo `forget_denials`. A step goes with its plan."""
     return request_id.partition(".")[0] in state.get("forgotten", ())
 
 
-def with_stop(state: State) -> State:
+def with_stop(state: SessionState) -> SessionState:
     return _with_grants({**state, "stopped": True}, lambda grant: False)
 
 
@@ -107,7 +107,9 @@ def new_grant(request: Request, yes: Decision, scopes: Iterable[str], now: float
     return Grant(request=request.id, by=list(yes.names), scopes=list(scopes), at=at, until=until)
 
 
-def with_grant(state: State, key: tuple[str, str] | str, grant: Grant, now: float) -> State:
+def with_grant(
+    state: SessionState, key: tuple[str, str] | str, grant: Grant, now: float
+) -> SessionState:
     """Allow the calls with this key and identity. With a tool's name, restore its rule."""
     if state.get("stopped"):
         return state
@@ -118,7 +120,7 @@ def with_grant(state: State, key: tuple[str, str] | str, grant: Grant, now: floa
     return {**state, "grants": {**grants, key[0]: {**grants.get(key[0], {}), key[1]: grant}}}
 
 
-def grants_in(state: State, keep: Callable[[Grant], bool]) -> dict[str, dict[str, Grant]]:
+def grants_in(state: SessionState, keep: Callable[[Grant], bool]) -> dict[str, dict[str, Grant]]:
     return {
         key: kept
         for key, alike in state.get("grants", {}).items()
@@ -126,14 +128,14 @@ def grants_in(state: State, keep: Callable[[Grant], bool]) -> dict[str, dict[str
     }
 
 
-def _with_grants(state: State, keep: Callable[[Grant], bool]) -> State:
+def _with_grants(state: SessionState, keep: Callable[[Grant], bool]) -> SessionState:
     if "grants" not in state and "restored" not in state:
         return state
     restored = {scope: each for scope, each in state.get("restored", {}).items() if keep(each)}
     return {**state, "grants": grants_in(state, keep), "restored": restored}
 
 
-def shown_rejections(state: State, since: float) -> list[dict[str, Any]]:
+def shown_rejections(state: SessionState, since: float) -> list[dict[str, Any]]:
     return [each for _, each in _oldest_first(state.get("denied_before", {})) if each["at"] > since]
 
 
@@ -142,7 +144,9 @@ def _oldest_first(denied: Mapping[str, dict[str, Any]]) -> list[tuple[str, dict[
     return sorted(denied.items(), key=lambda item: item[1]["at"])
 
 
-def with_recent(state: State, origin: str, scopes: Iterable[str], now: float) -> State:
+def with_recent(
+    state: SessionState, origin: str, scopes: Iterable[str], now: float
+) -> SessionState:
     """Make calls in these scopes ask for a while, after a rejection in the session `origin`."""
     until = now + RECENT_SECONDS
     recent = {
@@ -158,14 +162,16 @@ def with_recent(state: State, origin: str, scopes: Iterable[str], now: float) ->
     return _kept({**state, "recent": recent}, until)
 
 
-def latest_elsewhere(state: State, scopes: Iterable[str], own: str | None, now: float) -> float:
+def latest_elsewhere(
+    state: SessionState, scopes: Iterable[str], own: str | None, now: float
+) -> float:
     """When another session last had one of these scopes rejected, or 0 if that is not recent."""
     recent = state.get("recent", {})
     ends = [end for s in scopes for origin, end in recent.get(s, {}).items() if origin != own]
     return max(ends) - RECENT_SECONDS if ends and max(ends) > now else 0
 
 
-def without_rejections(state: State, origin: str) -> State:
+def without_rejections(state: SessionState, origin: str) -> SessionState:
     """Forget the rejections and the stop of the session `origin`, in its state or its user's."""
     new = state.copy()
     new.pop("stopped", None)
@@ -203,17 +209,19 @@ def slot_at(now: float, window: float | None) -> tuple[str, float]:
     return str(int(now / window * _SLOTS_PER_WINDOW)), now + window
 
 
-def with_share(state: State, share: Share, now: float, replacing: str | None = None) -> State:
+def with_share(
+    state: SessionState, share: Share, now: float, replacing: str | None = None
+) -> SessionState:
     """Add an amount, which may be negative. `replacing` drops the slot of that open request."""
     totals = state.get("totals", {})
     slots = _added(totals.get(share.total, {}), share.slot, share.until, share.amount, now)
     if replacing:
         slots.pop(replacing, None)
-    new: State = {**state, "totals": {**totals, share.total: slots}}
+    new: SessionState = {**state, "totals": {**totals, share.total: slots}}
     return _kept(new, share.until) if share.lasts else new
 
 
-def without_request(state: State, request_id: str) -> State:
+def without_request(state: SessionState, request_id: str) -> SessionState:
     """Stop counting the amounts of a stored request that will not run."""
     totals = state.get("totals", {})
     if not any(request_id in slots for slots in totals.values()):
@@ -225,7 +233,7 @@ def without_request(state: State, request_id: str) -> State:
     return {**state, "totals": rest}
 
 
-def with_prompt(state: State, limit: int, window: float, now: float) -> State:
+def with_prompt(state: SessionState, limit: int, window: float, now: float) -> SessionState:
     """Count a prompt, or count a flood if the session has had its share."""
     slots = state.get("prompts", {})
     if sum_of(slots, now) >= limit:
@@ -245,7 +253,7 @@ def _added(slots: Slots, slot: str, until: float, amount: int, now: float) -> Sl
     return live
 
 
-def _kept(state: State, until: float) -> State:
+def _kept(state: SessionState, until: float) -> SessionState:
     return {**state, "keep_until": max(until, state.get("keep_until", 0))}
 
 

@@ -17,7 +17,7 @@ from ..waiting.waiter import BLOCKING, Waiter, complete
 from . import state as changes
 from .history import NO_HISTORY, History, history_in, keys_to_read
 from .limits import CallRate, Cap, Flood, Limits
-from .state import EVERY_TOOL, Grant, Rejected, State, States
+from .state import EVERY_TOOL, Grant, Rejected, SessionState, States
 from .store import MemoryStore, SessionStore
 
 Change = tuple[list[str], Callable[[States], States]]
@@ -221,7 +221,7 @@ class SessionTracker:
             raise Refusal("error", f"the session store raised {type(error).__name__}") from error
 
 
-def changing(keys: Iterable[str], edit: Callable[[State], State]) -> Change:
+def changing(keys: Iterable[str], edit: Callable[[SessionState], SessionState]) -> Change:
     """The change that edits the state of each key alike."""
     distinct = list(dict.fromkeys(keys))
     return distinct, lambda states: {key: edit(states.get(key, {})) for key in distinct}
@@ -234,7 +234,7 @@ def rejection(
     keys, origin = _keys_of(session), session.key if session else ""
     scopes, moment = [*call.scopes, *[EVERY_TOOL] * stop], now().timestamp()
 
-    def edited(key: str, state: State) -> State:
+    def edited(key: str, state: SessionState) -> SessionState:
         state = changes.without_request(state, call.request_id)
         if key == origin:
             return changes.with_rejection(state, call, by, reason, stop, moment)

@@ -46,10 +46,10 @@ class Template:
     def __call__(self, call: CallInput, values: Mapping[str, Any]) -> str:
         return _MaskingFormatter(call).vformat(self._text, (), values)
 
-    def owner_state(self, call: CallInput) -> str | None:
+    def quoted_from_self(self, call: CallInput) -> str | None:
         """What the text quotes from `self`, which the approver's view does not cover."""
         treatments = call.tool.treatments
-        fields = [f"{{{f}}}" for f in self._fields if treatments[_parameter_of(f)] == "owner"]
+        fields = [f"{{{f}}}" for f in self._fields if treatments[_parameter_of(f)] == "self"]
         try:
             return _MaskingFormatter(call).vformat("\0".join(fields), (), call.values) or None
         except Exception as error:
@@ -68,7 +68,7 @@ class _MaskingFormatter(Formatter):
         if treatment == "secret":
             return MASK, name
         value = super().get_field(field_name, args, kwargs)[0]
-        treatment = "plain" if treatment == "owner" else treatment
+        treatment = "plain" if treatment == "self" else treatment
         if treatment == "plain" and any(map(marks_credential, _ATTRIBUTES.findall(field_name))):
             treatment = "credential"
         view = View({name: value}, Treatments({name: treatment}))

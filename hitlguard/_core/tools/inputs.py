@@ -119,7 +119,7 @@ class CallInput:
 
     def secrets(self, view: View | None = None) -> Collection[str]:
         """What free text must not hold: the secrets in the arguments, and those of `self`."""
-        own, name = (view or self.view).secrets, self.tool.owner
+        own, name = (view or self.view).secrets, self.tool.self_parameter
         if name is None or shape_of(type(self.values[name])) != "record":
             return own
         return spellings([*own, *View({name: self.values[name]}, Treatments()).secrets])

@@ -33,7 +33,7 @@ class Diff:
             raise TypeError("Diff compares two texts; for a new file, before is ''")
 
 
-class Preview(NamedTuple):
+class PreviewText(NamedTuple):
     text: str
     is_diff: bool
     digest: str
@@ -41,12 +41,14 @@ class Preview(NamedTuple):
     is_masked: bool = False
 
 
-def preview_of(given: object, secrets: Collection[str], arguments: Any = None) -> Preview | None:
+def preview_of(
+    given: object, secrets: Collection[str], arguments: Any = None
+) -> PreviewText | None:
     """Read what a `preview` function returned. It may quote a file, and so its credentials.
 
     `arguments` are those that the approver sees.
     """
-    if given is None or isinstance(given, Preview):
+    if given is None or isinstance(given, PreviewText):
         return given
     if not isinstance(given, str | Diff):
         raise TypeError("a preview is text or a Diff")
@@ -65,7 +67,7 @@ def preview_of(given: object, secrets: Collection[str], arguments: Any = None) -
         change = "No change" if given.before == given.after else "Only secrets change"
         text = f"{change} in {masked[2]}." if given.name else f"{change}."
     is_masked = true != whole or (masked != true and MASK in text)
-    return Preview(text, is_diff, _digest(true, masked), is_masked)
+    return PreviewText(text, is_diff, _digest(true, masked), is_masked)
 
 
 def _with_own_lines(masked: str, true: str, arguments: Any) -> str:

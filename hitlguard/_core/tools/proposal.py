@@ -11,7 +11,7 @@ from ..base.records import NOT_REDONE, Request
 from ..waiting.waiter import Waiter
 from .impact import Template
 from .inputs import CallInput, bounded
-from .previews import Preview, preview_of
+from .previews import PreviewText, preview_of
 from .readers import discard
 
 _Option = Literal["impact", "preview"]
@@ -24,7 +24,7 @@ class Effects(NamedTuple):
     """What a call would do, by its tool's `impact` and `preview`."""
 
     impact: str | None
-    preview: Preview | None
+    preview: PreviewText | None
 
     def fields(self) -> dict[str, Any]:
         text, is_diff, digest = self.preview[:3] if self.preview else (None, False, None)
@@ -44,13 +44,13 @@ class Proposal:
         self._shown_after_edit: Mapping[str, str | None] = {}
         if call.view.mutable:
             call.view.freeze()
-            self.quoted = self._quoted_from_owner()
+            self.quoted = self._quoted_from_self()
 
     def has_changed(self) -> bool:
         call, before = self.call, self.call.view
         if not before.mutable:
             return False
-        if self.quoted is not None and self.quoted != self._quoted_from_owner():
+        if self.quoted is not None and self.quoted != self._quoted_from_self():
             return True
         return not View(call.values, call.tool.treatments).matches(before)
 
@@ -61,7 +61,7 @@ class Proposal:
         impact = await self._work_out("impact", waiter, deadline)
         return Effects(self._impact(impact, call.view), await self.preview(waiter, deadline))
 
-    async def preview(self, waiter: Waiter, deadline: Deadline) -> Preview | None:
+    async def preview(self, waiter: Waiter, deadline: Deadline) -> PreviewText | None:
         preview = self._preview(await self._work_out("preview", waiter, deadline), self.call.view)
         if preview and len(preview.text) > MAX_BYTES:
             raise Refusal("too_large", f"its preview is over {MAX_BYTES >> 20} MiB")
@@ -152,15 +152,15 @@ class Proposal:
         except Exception as error:
             return _failed("impact", error)
 
-    def _preview(self, given: object, view: View) -> Preview | None:
+    def _preview(self, given: object, view: View) -> PreviewText | None:
         try:
             return preview_of(given, self.call.secrets(view), view.arguments)
         except Exception as error:
             return preview_of(_failed("preview", error), ())
 
-    def _quoted_from_owner(self) -> str | None:
+    def _quoted_from_self(self) -> str | None:
         impact = self.call.settings.impact
-        return impact.owner_state(self.call) if isinstance(impact, Template) else None
+        return impact.quoted_from_self(self.call) if isinstance(impact, Template) else None
 
     async def _work_out(self, option: _Option, waiter: Waiter, deadline: Deadline) -> object:
         given = self._start(option, self.call.values)

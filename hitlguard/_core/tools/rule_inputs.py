@@ -56,7 +56,7 @@ class Expected(NamedTuple):
     """Judges a value of any other JSON type."""
     default: object = None
 
-    def misfit_in(self, value: Any) -> str | None:
+    def mismatch_in(self, value: Any) -> str | None:
         """Words for what does not fit, if anything."""
         if value is self.default:
             # A `Field` stands for a value that only a validator beneath the guard will fill in.
@@ -67,11 +67,11 @@ class Expected(NamedTuple):
             return None
         return self.check(value) if self.check else _JSON[kind]
 
-    def misfit_among(self, values: Collection[Any]) -> str | None:
+    def mismatch_among(self, values: Collection[Any]) -> str | None:
         if self.always.issuperset(map(type, values)):
             return None
         # By identity, so that a list which is referenced many times is searched once.
-        return _first(map(self.misfit_in, {id(value): value for value in values}.values()))
+        return _first(map(self.mismatch_in, {id(value): value for value in values}.values()))
 
 
 ANYTHING = Expected(frozenset(_JSON))
@@ -107,22 +107,24 @@ def _expected(annotation: Any, within: tuple[Any, ...]) -> Expected:
         return Expected(_SCALARS[kind])
     if kind is tuple and arguments and arguments[-1] is not ...:
         places = [inner(argument) for argument in arguments]
-        return _holder((list, tuple), lambda v: _first(map(Expected.misfit_in, places, v)))
+        return _holder((list, tuple), lambda v: _first(map(Expected.mismatch_in, places, v)))
     if kind in _LISTS:
-        return _holder((list, tuple), inner(arguments[0] if arguments else Any).misfit_among)
+        return _holder((list, tuple), inner(arguments[0] if arguments else Any).mismatch_among)
     if kind is dict or kind is Mapping:
         keys, items = map(inner, arguments if len(arguments) == 2 else (Any, Any))
-        return _holder((dict,), lambda v: keys.misfit_among(v) or items.misfit_among(v.values()))
+        return _holder(
+            (dict,), lambda v: keys.mismatch_among(v) or items.mismatch_among(v.values())
+        )
     if is_typeddict(kind):
         fields = [(name, inner(hint)) for name, hint in _hints_of(kind).items()]
-        return _holder((dict,), lambda v: _first(e.misfit_in(v.get(name)) for name, e in fields))
+        return _holder((dict,), lambda v: _first(e.mismatch_in(v.get(name)) for name, e in fields))
     return Expected() if shape_of(kind) in ("enum", "record", "time", "text") else ANYTHING
 
 
 def _either(members: list[Expected]) -> Expected:
     def check(value: Any) -> str | None:
-        misfits = [member.misfit_in(value) for member in members]
-        return misfits[0] if all(misfits) else None
+        mismatchs = [member.mismatch_in(value) for member in members]
+        return mismatchs[0] if all(mismatchs) else None
 
     return Expected(frozenset().union(*[member.always for member in members]), check)
 
@@ -146,8 +148,8 @@ def _hints_of(kind: type) -> dict[str, Any]:
         return {}
 
 
-def _first(misfits: Iterable[str | None]) -> str | None:
-    return next(filter(None, misfits), None)
+def _first(mismatchs: Iterable[str | None]) -> str | None:
+    return next(filter(None, mismatchs), None)
 
 
 def holds_nan(value: Any) -> bool:
@@ -161,7 +163,7 @@ def holds_nan(value: Any) -> bool:
         if tries_columns and type(items) is list and len(items) >= MANY:
             visits, tries_columns = visits or Visits(), False
             with suppress(Exception):  # The loop below then meets the cause, item by item.
-                items, tries_columns = flat(_suspects(items, visits)), True
+                items, tries_columns = flat(_left_to_search(items, visits)), True
         for item in items:
             kind = type(item)
             if kind is int or item is None or kind is bool:
@@ -182,13 +184,13 @@ def holds_nan(value: Any) -> bool:
     return False
 
 
-def _suspects(column: Sequence[Any], visits: Visits) -> Iterator[Sequence[Any]]:
+def _left_to_search(column: Sequence[Any], visits: Visits) -> Iterator[Sequence[Any]]:
     """What is left of a long list without the columns that plainly hold no NaN."""
     for kind, values in by_type(column).items():
         if kind is list or kind is tuple:
             if visits.count_items(values) > MAX_BYTES:
                 raise Irregular
-            yield from _suspects(flat(values), visits)
+            yield from _left_to_search(flat(values), visits)
         elif kind is dict or shape_of(kind) == "record":
             if kind is dict:
                 rows, size = values, visits.count_items(values)
@@ -198,7 +200,7 @@ def _suspects(column: Sequence[Any], visits: Visits) -> Iterator[Sequence[Any]]:
             if size > MAX_BYTES:
                 raise Irregular
             for _, _, inner in columns_of(rows, size):
-                yield from _suspects(inner, visits)
+                yield from _left_to_search(inner, visits)
         elif kind is str:
             if sum(map(len, values)) > MAX_BYTES or "nan" in "".join(values).lower():
                 yield list(filter(_NAN_TEXT, values))

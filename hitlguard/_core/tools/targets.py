@@ -17,7 +17,7 @@ def target_of(call: CallInput) -> list[str] | None:
     object or a closure is the same only as itself.
     """
     tool, names = call.tool, []
-    things = [call.values[tool.owner]] if tool.owner else []
+    things = [call.values[tool.self_parameter]] if tool.self_parameter else []
     if tool.binder and not tool.options.get("name"):
         function = tool.binder.function
         if inspect.isfunction(function) and "<locals>" not in function.__qualname__:

@@ -64,7 +64,7 @@ class Tool:
         self.treatments = Treatments()
         self.injected: frozenset[str] = frozenset()
         self.call_id_parameter: str | None = None
-        self.owner: str | None = None
+        self.self_parameter: str | None = None
         """The parameter `self` or `cls`, if the tool is a method."""
         if self.binder:
             self._read_signature(self.binder)
@@ -98,8 +98,8 @@ class Tool:
                 if carries_call_id(annotation):
                     self.call_id_parameter = name
             elif index == 0 and name in ("self", "cls") and _is_method(binder.function):
-                self.treatments[name] = "owner"
-                self.owner = name
+                self.treatments[name] = "self"
+                self.self_parameter = name
 
     def _apply_visibility(self) -> None:
         taken: set[str] = set()
@@ -114,7 +114,7 @@ class Tool:
         if isinstance(editable, frozenset):
             check_names("editable", editable, self.binder)
             for name in editable:
-                if self.treatments[name] in ("secret", "hidden", "owner"):
+                if self.treatments[name] in ("secret", "hidden", "self"):
                     raise ValueError(f"the approver cannot see {name!r}; remove it from editable")
 
 

@@ -4,7 +4,7 @@ from ... import Decision
 from ...ext import Confirmer, Prompt, ToolCall
 from .. import _form
 from .._pausing import KEY
-from .client import Call
+from .client import ClientCall
 from .messages import Message, object_at
 
 
@@ -13,7 +13,7 @@ class ClientConfirmer(Confirmer):
 
     async def ask(self, prompt: Prompt) -> Decision:
         assert isinstance(prompt.caller, ToolCall)
-        call: Call = prompt.caller.context[0]
+        call: ClientCall = prompt.caller.context[0]
         advice = "; start hitlguard mcp with --db, and answer from the queue"
         _form.require_support(call.capabilities.get("elicitation"), advice)
         request = prompt.request
@@ -22,7 +22,7 @@ class ClientConfirmer(Confirmer):
         return _form.decision(request, answer.get("action", ""), object_at(answer, "content"))
 
 
-async def _elicit(call: Call, form: Message) -> Message:
+async def _elicit(call: ClientCall, form: Message) -> Message:
     if not call.has_rounds:
         return object_at(await call.client.request("elicitation/create", form), "result")
     question = {"inputRequests": {KEY: {"method": "elicitation/create", "params": form}}}

@@ -16,9 +16,9 @@ class Client:
         self.write = write
         self.handshake: Message = {}
         """The parameters of its `initialize`, in the versions that have one."""
-        self.calls: dict[str, Call] = {}
+        self.calls: dict[str, ClientCall] = {}
         """Those that await a reply, by id as text, since some SDKs take 1 and "1" for the same."""
-        self.paused: dict[str, Call] = {}
+        self.paused: dict[str, ClientCall] = {}
         """Those that it has been asked to repeat with more input, by `requestState`."""
         # Random, so that the server can neither collide with the proxy's ids nor imitate them.
         self._prefix = f"hitlguard-{secrets.token_hex(8)}-"
@@ -45,7 +45,7 @@ class Client:
         return id.startswith(self._prefix)
 
 
-class Call:
+class ClientCall:
     """One tool call. From 2026-07-28 on it can span several requests, which are called rounds.
 
     A client can write any `requestState`. So it only ever gets a random one, which works once and

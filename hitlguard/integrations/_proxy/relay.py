@@ -11,7 +11,7 @@ from ... import Denied, Pending
 from ...ext import Permit
 from .._edits import describe_edit
 from . import messages
-from .client import Call, Client
+from .client import Client, ClientCall
 from .lines import LineReader
 from .messages import INTERNAL_ERROR, INVALID_REQUEST, Message, object_at
 from .server import Server, running
@@ -29,7 +29,7 @@ class Relay:
     def __init__(self, tools: Tools, source: int, sink: BinaryIO) -> None:
         self._tools, self._source, self._sink = tools, source, sink
         self._client = Client(self._write)
-        self._calls: set[Call] = set()
+        self._calls: set[ClientCall] = set()
         self._listings: set[str] = set()
 
     async def serve(self, command: Sequence[str]) -> int:
@@ -113,12 +113,12 @@ class Relay:
             return self._refuse(None, "its id is that of a call which is still open")
         earlier = self._client.paused.get(str(request["params"].get("requestState")))
         if not (earlier and earlier.resume(request)):
-            call = Call(self._client, request)
+            call = ClientCall(self._client, request)
             self._calls.add(call)
             call.task = asyncio.create_task(self._answer(call))
             call.task.add_done_callback(lambda _: self._calls.remove(call))
 
-    async def _answer(self, call: Call) -> None:
+    async def _answer(self, call: ClientCall) -> None:
         try:
             permit = await self._tools.permit(call)
             try:
@@ -135,7 +135,7 @@ class Relay:
             why = error if isinstance(error, ConnectionError) else type(error).__name__
             call.reply(messages.error(INTERNAL_ERROR, f"hitlguard has no result: {why}"))
 
-    async def _run(self, call: Call, permit: Permit) -> Message | bytes:
+    async def _run(self, call: ClientCall, permit: Permit) -> Message | bytes:
         """See a permitted call through the server's own rounds, and return the last reply."""
         round: Message = {}
         while True:
@@ -164,7 +164,7 @@ def _refusal(flaw: object) -> Message:
     return messages.error(INVALID_REQUEST, f"hitlguard refused a message: {flaw}")
 
 
-def _denial(call: Call, denied: Denied) -> Message:
+def _denial(call: ClientCall, denied: Denied) -> Message:
     text = str(denied)
     if isinstance(denied, Pending):
         text += " The request is pending; make the same call again later to get its answer."

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ... import Guard, Pending, Session
 from ...ext import Permit
 from .._catalog import MAX_TOOLS, Catalog, declare
-from .client import Call
+from .client import ClientCall
 from .messages import Message, check_spelling, object_at, tools_in
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Tools:
             self._listed.clear()
         self._listed |= {tool["name"]: tool for tool in tools_in(reply)}
 
-    async def permit(self, call: Call) -> Permit:
+    async def permit(self, call: ClientCall) -> Permit:
         """Raises `Denied`, or a `ValueError` for a call that cannot be judged."""
         listed = self._listed.get(call.name, {})
         schema = object_at(listed, "inputSchema")

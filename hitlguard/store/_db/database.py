@@ -85,10 +85,6 @@ class Database(ProcessState):
             yield from rows
             after = rows[-1][: len(after)]
 
-    def write_together(self, job: Job[T]) -> T:
-        """Like `write`, but a job that must wait anyway shares the next commit with others."""
-        return self.write_soon("", job).result() if self._driver.is_busy() else self.write(job)
-
     def read_soon(self, job: Job[T]) -> Future[T]:
         return next(self._readers).put(job)
 

@@ -7,7 +7,7 @@ from weakref import ref
 from .._core.arguments.secrets import scrub
 from .._core.base.clock import Deadline
 from .._core.gate.call import BoundCall
-from ._consequences import Rejection
+from ._consequences import RejectionTarget
 from ._db.database import Database
 from ._db.driver import StoreError, Tx
 from ._db.watcher import Subscription
@@ -15,7 +15,7 @@ from ._entries import Entry, find
 from ._states import UNRUN
 
 
-class Follower(Subscription):
+class EndingSubscription(Subscription):
     """Keeps little of the call, because it lasts until the request is answered or expires."""
 
     def __init__(
@@ -23,7 +23,7 @@ class Follower(Subscription):
         database: Database,
         entry: Entry,
         call: BoundCall,
-        rejections: list[Rejection],
+        rejections: list[RejectionTarget],
         confirmer: object,
     ) -> None:
         super().__init__()

@@ -1,6 +1,6 @@
 """What another process needs, beside the request, to make exactly the same call.
 
-The values come from the approved request itself. A recipe only says how to read each one.
+The values come from the approved request itself. An encoding only says how to read each one.
 """
 
 import base64
@@ -22,7 +22,7 @@ from .._core.tools.inputs import CallInput
 from .._core.tools.tool import Tool
 from ._db.driver import key_of
 
-Step = dict[str, Any]
+Encoding = dict[str, Any]
 """How to get one parameter's value. "how" is json, typed, bytes, secret or hidden."""
 
 _SCALARS = frozenset([str, int, float, bool, type(None)])
@@ -32,17 +32,17 @@ def cannot_defer(why: str, remedy: str) -> Refusal:
     return Refusal("error", f"the call cannot be deferred, because {why}; {remedy}")
 
 
-def steps_for(call: CallInput) -> dict[str, Step]:
+def encodings_for(call: CallInput) -> dict[str, Encoding]:
     """Work out how to rebuild each value, and prove it by doing so. Raises if one cannot be."""
-    return {name: _step_for(call, name, value) for name, value in call.values.items()}
+    return {name: _encoding_for(call, name, value) for name, value in call.values.items()}
 
 
-def _step_for(call: CallInput, name: str, value: Any) -> Step:
+def _encoding_for(call: CallInput, name: str, value: Any) -> Encoding:
     tool, view = call.tool, call.view
     if tool.treatments[name] == "hidden" or is_context(type(value)):
         defaults = _defaults(tool)
         return {"how": "hidden", "optional": name in defaults and defaults[name] is value}
-    if tool.treatments[name] == "owner":
+    if tool.treatments[name] == "self":
         raise cannot_defer(
             f"another process cannot know which object {name} is",
             "guard the bound method and give it a name, as in "
@@ -52,10 +52,13 @@ def _step_for(call: CallInput, name: str, value: Any) -> Step:
     if name not in view.inexact:
         if _same(shown, value):
             return {"how": "json"}
-        step = {"how": "typed", "set": [sorted(each.model_fields_set) for each in _models(value)]}
+        encoding = {
+            "how": "typed",
+            "set": [sorted(each.model_fields_set) for each in _models(value)],
+        }
         with suppress(Exception):
-            if _same(_read(tool, name, step, shown), value):
-                return step
+            if _same(_read(tool, name, encoding, shown), value):
+                return encoding
     # The view is asked, because an ordinary text may hold the same stars as a mask.
     elif (alone := View({name: value}, tool.treatments)).conceals:
         # An object that prints its address would never match its hash in another process.
@@ -70,28 +73,28 @@ def _step_for(call: CallInput, name: str, value: Any) -> Step:
 
 
 def rebuild(
-    tool: Tool, request: Request, steps: Mapping[str, Step], again: Mapping[str, Any]
+    tool: Tool, request: Request, encodings: Mapping[str, Encoding], again: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The values of a stored call. Raises a `Refusal` unless they look as they were approved."""
     assert tool.binder is not None
-    if list(steps) != list(tool.binder.parameters):
+    if list(encodings) != list(tool.binder.parameters):
         raise Refusal("changed", "the tool's parameters are not those that it was deferred with")
-    for name in again.keys() - needed_again(steps):
+    for name in again.keys() - needed_again(encodings):
         raise Refusal("error", f"{name} is not a secret or hidden argument, so it cannot be passed")
     values, defaults = {}, _defaults(tool)
-    for name, step in steps.items():
+    for name, encoding in encodings.items():
         if name in again:
             values[name] = again[name]
-        elif step["how"] not in ("secret", "hidden"):
+        elif encoding["how"] not in ("secret", "hidden"):
             try:
-                values[name] = _read(tool, name, step, request.arguments[name])
+                values[name] = _read(tool, name, encoding, request.arguments[name])
             except Exception:
                 raise Refusal("changed", f"{name} no longer fits its annotation") from None
-        elif name in defaults and step.get("optional", True):
+        elif name in defaults and encoding.get("optional", True):
             values[name] = defaults[name]
         else:
             raise Refusal("error", f"{name} was not stored; pass it again, as {name}=...")
-    visible = {name: value for name, value in values.items() if steps[name]["how"] != "hidden"}
+    visible = {name: value for name, value in values.items() if encodings[name]["how"] != "hidden"}
     view = View(visible, tool.treatments)
     for name, _ in view.labels().items() ^ request.labels.items():
         raise Refusal("changed", f"{name} is no longer of the type that was approved")
@@ -100,18 +103,18 @@ def rebuild(
     return values
 
 
-def needed_again(steps: Mapping[str, Step]) -> set[str]:
-    return {name for name, step in steps.items() if step["how"] in ("secret", "hidden")}
+def needed_again(encodings: Mapping[str, Encoding]) -> set[str]:
+    return {name for name, encoding in encodings.items() if encoding["how"] in ("secret", "hidden")}
 
 
-def _read(tool: Tool, name: str, step: Step, shown: Any) -> Any:
-    if step["how"] == "bytes":
-        return base64.b64decode(step["data"])
-    if step["how"] == "json":
+def _read(tool: Tool, name: str, encoding: Encoding, shown: Any) -> Any:
+    if encoding["how"] == "bytes":
+        return base64.b64decode(encoding["data"])
+    if encoding["how"] == "json":
         return shown if type(shown) in _SCALARS else json.loads(json.dumps(shown))
     value = tool.editor.adapter(name).validate_json(json.dumps(shown), by_name=True)
     # The view lists every field, and a tool may act only on those that its caller set.
-    for model, names in zip(_models(value), step["set"], strict=True):
+    for model, names in zip(_models(value), encoding["set"], strict=True):
         model.model_fields_set.intersection_update(names)
     return value
 
