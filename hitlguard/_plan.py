@@ -17,7 +17,7 @@ from ._core.audit.telemetry import ToolSignals
 from ._core.base.clock import now
 from ._core.base.errors import Denied, Refusal, Suspension
 from ._core.base.records import Decision
-from ._core.base.scopes import DryRun, entered, open_plans, planning
+from ._core.base.scopes import DryRun, current_session, open_plans, planning
 from ._core.base.text import visible
 from ._core.config.options import stricter
 from ._core.gate import past
@@ -105,8 +105,8 @@ class Plan(DryRun):
         if self._state != "new":
             raise RuntimeError("a plan is recorded once; call dry_run() again for a new one")
         self._state, self._token = "open", planning.set(self)
-        if block := entered.get():
-            self.sessions.add(block[0].key)
+        if session := current_session():
+            self.sessions.add(session.key)
         open_plans.append(self)
         return self
 

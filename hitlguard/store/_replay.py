@@ -11,7 +11,7 @@ from .._core.arguments.contexts import is_context
 from .._core.base.clock import NEVER
 from .._core.base.errors import Denied, Refusal
 from .._core.base.records import Request
-from .._core.base.scopes import Session, entered
+from .._core.base.scopes import Session, current_session
 from .._core.gate import past
 from .._core.gate.call import BoundCall
 from .._core.gate.question import EarlierRequest
@@ -55,8 +55,8 @@ async def run_ready(
 ) -> list[Run]:
     if not (values is None or callable(values)):
         raise TypeError("run_approved takes keywords, or a function from a request to its values")
-    database, block = deferred.database, entered.get()
-    scope = block and scope_of(block[0].id, block[0].user, None)
+    database, session = deferred.database, current_session()
+    scope = scope_of(session.id, session.user, None) if session else None
     if scope is None:
         _refuse_shared_context(again)
     runs: list[Run] = []

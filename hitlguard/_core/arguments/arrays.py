@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from ..base.text import free_key
@@ -20,6 +21,7 @@ def python_value(value: Any) -> Any:
     return value
 
 
+@lru_cache(maxsize=1024)
 def is_scalar(kind: type) -> bool:
     return _is_a(kind, "numpy", "generic")
 

@@ -27,25 +27,24 @@ _NO_SPAN = nullcontext()
 
 
 class Recorder:
-    tier = 3
-    triggers: tuple[str, ...] = ()
-    promoted_by: str | None = None
-    request: Request | None = None
-    is_shown = False
-    """Whether the confirmer has written the request to its prompt stream."""
-    span: Span | None = None
-    scope: AbstractContextManager[object] = _NO_SPAN
-    """Makes the call's span current."""
-    pending_writes: tuple[Future[Any], ...] = ()
-    _id: str | None = None
-    _telemetry: CallTelemetry | None = None
-    _copy: AuditCopy | None = None
-    _allowed_copy: AuditCopy | None = None
-    """The arguments that were let through, if the tool ran with others."""
-    _notes: tuple[str, ...] = ()
-
     def __init__(self, call: CallInput, listeners: Listeners, signals: ToolSignals) -> None:
         self.call, self._listeners, self._signals = call, listeners, signals
+        self.tier = 3
+        self.triggers: tuple[str, ...] = ()
+        self.promoted_by: str | None = None
+        self.request: Request | None = None
+        self.is_shown = False
+        """Whether the confirmer has written the request to its prompt stream."""
+        self.span: Span | None = None
+        self.scope: AbstractContextManager[object] = _NO_SPAN
+        """Makes the call's span current."""
+        self.pending_writes: tuple[Future[Any], ...] = ()
+        self._id: str | None = None
+        self._telemetry: CallTelemetry | None = None
+        self._copy: AuditCopy | None = None
+        self._allowed_copy: AuditCopy | None = None
+        """The arguments that were let through, if the tool ran with others."""
+        self._notes: tuple[str, ...] = ()
         span = telemetry.tracer.start_span(signals.span_name, None, INTERNAL, signals.identity)
         if span is not INVALID_SPAN:
             self.span = span
@@ -238,12 +237,10 @@ class Recorder:
         **details: Any,
     ) -> None:
         """`details` are the fields of the event that only some types have."""
-        call, copy = self.call, self.copy_arguments()
+        call, session, copy = self.call, self.call.session, self.copy_arguments()
         for name, value in details.items():
             if value and name in _FREE_TEXT:
                 details[name] = audit_text(value)
-        if call.session:
-            details.update(session_id=call.session.id, user=call.session.user)
         if before:
             details["arguments_before"] = before.at_tier(self.tier)
         event = AuditEvent(
@@ -253,10 +250,12 @@ class Recorder:
             call.tool.name,
             self.tier,
             copy.at_tier(self.tier),
-            server=call.tool.server,
-            call_id=call.call_id,
-            promoted_by=self.promoted_by,
-            outcome=outcome,
+            session.id if session else None,
+            session.user if session else None,
+            call.tool.server,
+            call.call_id,
+            self.promoted_by,
+            outcome,
             **details,
         )
         self.pending_writes += self._listeners.emit(

@@ -100,6 +100,12 @@ planning: ContextVar[DryRun | None] = ContextVar("hitlguard.plan", default=None)
 open_plans: list[DryRun] = []
 
 
+def current_session() -> Session | None:
+    """That of the innermost `with session(...)` block."""
+    block = entered.get()
+    return block[0] if block else None
+
+
 def _without(left: Session, chain: _Entered | None) -> _Entered | None:
     """Not always the innermost: generators that share a context leave their blocks in any order."""
     if chain is None:

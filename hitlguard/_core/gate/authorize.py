@@ -40,15 +40,13 @@ from .rules import Finding, await_findings
 class Gate:
     """One call's way through the gate. Nothing else sets these fields, or makes a `Permit`."""
 
-    history = NO_HISTORY
-    reservation: Reservation | None = None
-    caller: ToolCall | None = None
-    proposal: Proposal | None = None
-    """Made before the call first waits, so that a change to its values after that is noticed."""
-
     def __init__(self, call: BoundCall, waiter: Waiter) -> None:
-        self.call, self.waiter = call, waiter
+        self.call, self.waiter, self.history = call, waiter, NO_HISTORY
         self.recorder = Recorder(call, call.settings.listeners, call.settings.signals)
+        self.reservation: Reservation | None = None
+        self.caller: ToolCall | None = None
+        self.proposal: Proposal | None = None
+        """Made before the call first waits, so that a later change to its values is noticed."""
 
     async def authorize(self, replayed: EarlierRequest | None, *, reports_end: bool) -> Permit:
         """`replayed` is the request of a call that a plan or a worker makes again.

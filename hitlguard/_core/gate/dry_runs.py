@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ..base.errors import Refusal
 from ..base.records import Request
-from ..base.scopes import DryRun, entered, open_plans, planning
+from ..base.scopes import DryRun, current_session, open_plans, planning
 from ..sessions.reservation import Reservation
 from ..tools.proposal import Proposal
 from .call import BoundCall
@@ -32,7 +32,7 @@ def plan_for(call: BoundCall, *, is_replay: bool) -> DryRun | None:
         plan = next((p for p in reversed(open_plans[:]) if call.session.key in p.sessions), None)
         if plan is None:
             # A session found from the arguments does not show which block the call came from.
-            if not entered.get() and not all(each.sessions for each in open_plans[:]):
+            if not current_session() and not all(each.sessions for each in open_plans[:]):
                 raise Refusal(
                     "dry_run", "a dry run without a session is open, and this call may be its own"
                 )

@@ -13,8 +13,6 @@ from .call import BoundCall
 class Permit:
     """Lets one call run, once. Whoever holds it must `finish` it."""
 
-    _is_used = _is_finished = False
-
     def __init__(
         self,
         call: BoundCall,
@@ -23,6 +21,7 @@ class Permit:
         decision: Decision | None = None,
     ) -> None:
         self.call, self.recorder, self._caller, self.decision = call, recorder, caller, decision
+        self._is_used = self._is_finished = False
 
     def use(self) -> Arguments:
         """The arguments for the body."""

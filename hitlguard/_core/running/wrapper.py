@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary, ref
 
 from ..arguments.signature import code_behind, is_async, set_annotations, signature_of
+from ..base.scopes import current_session
 from ..gate.call import BoundCall, GuardedTool
 from ..tools.docstrings import with_reason
 from ..tools.placement import refuse_bypass, refuse_unseen_arguments
@@ -60,7 +61,9 @@ def wrap(tool: GuardedTool) -> Callable[..., Any]:
         reason = kwargs.pop(reason_parameter, None) if reason_parameter else None
         if binder.is_partial:
             args, kwargs = binder.fixed[0] + args, {**binder.fixed[1], **kwargs}
-        return BoundCall(tool, tool.settings, bind(*args, **kwargs), (args, kwargs), reason)
+        # The gate looks for the session too, but need not copy a call that already has it.
+        values, session = bind(*args, **kwargs), current_session()
+        return BoundCall(tool, tool.settings, values, (args, kwargs), reason, None, session)
 
     def function(*args: Any, **kwargs: Any) -> Any:
         return bodies.run(begin(args, kwargs), body)

@@ -7,7 +7,7 @@ from typing import TypeVar
 from ..arguments.contexts import origin_of
 from ..base.errors import Refusal
 from ..base.records import Call
-from ..base.scopes import Session, entered
+from ..base.scopes import Session, current_session
 from ..tools.inputs import CallInput
 
 C = TypeVar("C", bound=CallInput)
@@ -18,8 +18,8 @@ def located(call: C, option: Callable[[Call], object] | None, *, keeps_session: 
     session = call.session
     if keeps_session or call.steps:
         pass
-    elif block := entered.get():
-        session = block[0]
+    elif entered := current_session():
+        session = entered
     elif option:
         found = option(call.for_rules(call.values))
         if not isinstance(found, Session | None):

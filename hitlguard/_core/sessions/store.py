@@ -47,8 +47,7 @@ class MemoryStore(SessionStore):
     def __init__(self, limit: int = 10_000) -> None:
         self.limit = limit
         self.states: Data = {}
-        self.evicted: deque[str] = deque(maxlen=100)
-        """The keys of dropped sessions that held a rejection, until an alert has named them."""
+        self._evicted: deque[str] = deque(maxlen=100)
         self._lock = ForkSafeLock()
         self._by_kind: dict[str, OrderedDict[str, None]] = {
             kind: OrderedDict() for kind in ("plain", "totals", "rejections")
@@ -84,6 +83,13 @@ class MemoryStore(SessionStore):
                 self._recheck_at = 2 * len(self._spared)
         return changed
 
+    def next_evicted(self) -> str | None:
+        """The key of a dropped session that held a rejection. Each is given once."""
+        if not self._evicted:
+            return None
+        with self._lock:
+            return self._evicted.popleft() if self._evicted else None
+
     def _queue_for_eviction(self, key: str) -> None:
         idle = self._by_kind[_kind_of(self.states[key])]
         idle[key] = None
@@ -94,7 +100,7 @@ class MemoryStore(SessionStore):
         if is_in_use(key) or self.states[key].get("keep_until", 0) > now().timestamp():
             self._spared.add(key)
         elif _kind_of(self.states.pop(key)) == "rejections":
-            self.evicted.append(key)
+            self._evicted.append(key)
 
 
 def _kind_of(state: Data) -> str:

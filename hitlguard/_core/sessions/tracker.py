@@ -179,8 +179,8 @@ class SessionTracker:
         self._has_seen_session, alerts = True, []
         if (rate := self._rate_of(session, tool)).starts_spike():
             alerts.append(("spike", f"more than {rate.maxlen} calls to this tool in a minute"))
-        with suppress(IndexError):
-            _, user, id = json.loads(self.memory.evicted.popleft())
+        if key := self.memory.next_evicted():
+            _, user, id = json.loads(key)
             alerts.append(
                 ("evicted", f"the rejections of session {id!r} of {user!r} were forgotten")
             )
