@@ -159,7 +159,7 @@ class ApprovalQueue(Confirmer):
     def vote(self, id: str, decision: Decision | bool, *, version: str | None = None) -> Receipt:
         """Answer a request. With the `version` that was shown, a changed one is left open."""
         checked = _deciding.checked_vote(decision)
-        receipt = self.database.write(lambda tx: _deciding.vote(tx, id, checked, version))
+        receipt = self.database.write_together(lambda tx: _deciding.vote(tx, id, checked, version))
         if receipt and receipt.entry and receipt.entry.deferred and not checked.approved:
             record_rejection(self._journal, id, receipt.entry.votes[-1])
         return receipt

@@ -3,10 +3,10 @@
 import math
 import sys
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from typing import Any
 
 from ..base.text import free_key
+from .contexts import cache_by_class
 
 # The kinds of numpy's dtypes.
 _PLAIN_KINDS = "biufcSU"
@@ -21,7 +21,7 @@ def python_value(value: Any) -> Any:
     return value
 
 
-@lru_cache(maxsize=1024)
+@cache_by_class
 def is_scalar(kind: type) -> bool:
     return _is_a(kind, "numpy", "generic")
 

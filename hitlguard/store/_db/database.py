@@ -85,6 +85,13 @@ class Database(ProcessState):
             yield from rows
             after = rows[-1][: len(after)]
 
+    def write_together(self, job: Job[T]) -> T:
+        """Like `write`, but a job that must wait anyway shares the next commit with others.
+
+        Not always through `write_soon`: on PostgreSQL, one locked row would hold up the rest.
+        """
+        return self.write_soon("", job).result() if self._driver.is_busy() else self.write(job)
+
     def read_soon(self, job: Job[T]) -> Future[T]:
         return next(self._readers).put(job)
 

@@ -121,6 +121,10 @@ class Driver(ABC):
     def begin(self, *, write: bool) -> AbstractContextManager[Tx]:
         """With `write`, one durable transaction. Without, each statement stands alone."""
 
+    def is_busy(self) -> bool:
+        """Whether a write that began now would have to wait for another thread's."""
+        return False
+
     @abstractmethod
     def listen(self, wanted: Callable[[], bool], watched: Callable[[], list[str]]) -> Changes:
         """Yield announced ids while `wanted()`. `None` says that any id may have been missed.

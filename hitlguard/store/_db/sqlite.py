@@ -72,6 +72,9 @@ class SQLite(Driver):
                 connection.execute("BEGIN IMMEDIATE")
             yield _Tx(connection)
 
+    def is_busy(self) -> bool:
+        return self._writer.lock.locked()
+
     def listen(self, wanted: Callable[[], bool], watched: Callable[[], list[str]]) -> Changes:
         ((last,),) = self._look("SELECT coalesce(max(seq), 0) FROM hitlguard_changes")
         yield None
