@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import Future
 
 import pytest
+from freezegun import freeze_time
 
 from hitlguard import Decision, Total, session
 from hitlguard.ext import (
@@ -147,6 +148,33 @@ def test_an_open_requests_amount_counts_until_the_request_itself_ends(tools, end
             assert tools.refusal(tool, 1).outcome == "pending"
         else:
             assert tool(1)
+
+
+def test_an_open_requests_amount_outlasts_its_totals_window(tools):
+    tools.guard.configure(store="memory")
+    tool = tools.make(confirmer=Held(), rule=Total("amount", over=100, window=60))
+    with session("s"), freeze_time(real_asyncio=True) as clock:
+        tools.refusal(tool, 500)
+        clock.tick(120)
+        assert tools.refusal(tool, 1).outcome == "pending"
+
+
+def test_an_open_requests_amount_outlasts_a_cancelled_retry(tools):
+    class Interrupted(BaseException):
+        pass
+
+    class Interrupts(Held):
+        def hold(self, call, prompt):
+            if prompt.stored:
+                raise Interrupted
+            return super().hold(call, prompt)
+
+    tool = tools.make(confirmer=Interrupts(), rule=Total("amount", over=100))
+    with session("s"):
+        tools.refusal(tool, 500)
+        with pytest.raises(Interrupted):
+            tool(500)
+        assert tools.refusal(tool, 1).outcome == "pending"
 
 
 def test_a_waiting_calls_claim_is_finished_only_once_its_ending_is_on_record(tools):

@@ -143,6 +143,16 @@ def test_a_rejection_in_the_users_other_session_outranks_an_earlier_grant(tools,
     assert asks(person, tool, "a")
 
 
+def test_a_rejection_elsewhere_outranks_a_grant_of_the_same_instant(tools, person):
+    tool = tools.make(write, remember=True)
+    with freeze_time("2030-01-01", real_asyncio=True):
+        asks(person, tool, "a", answer=ALWAYS)
+        person.answers.append(False)
+        with session("another", user="uma"):
+            tools.refusal(tool, "b")
+        assert asks(person, tool, "a")
+
+
 def test_a_dry_run_still_holds_a_granted_call(tools, person):
     tool = tools.make(write, remember=True)
     asks(person, tool, "a", answer=ALWAYS)
