@@ -125,6 +125,7 @@ CREDENTIALS = [
     'API_KEY: str = "hunter2"',
     'SECRET_KEY = b"hunter2"',
     "password    = hunter2",
+    "password=no-hunter2",
     "  client_secret:   hunter2",
     '{"token" : "hunter2"}',
     "DATABASE_URL=postgresql://app:hunter2@db/app",

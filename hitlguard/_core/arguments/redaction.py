@@ -19,9 +19,8 @@ from .secrets import MASK, credential_ending, marks_credential, scrub
 _QUOTED_OR_WORD = r"""(?:"[^"]*"|'[^']*'|[^\s&;"']+)"""
 _VALUE = re.compile(rf"""(?:[bru](?=["']))?{_QUOTED_OR_WORD}""")
 # What cannot be code or a switch: it has no space, bracket or `&`, and is no word such as `false`.
-_is_inert = re.compile(
-    r"""(?:[bru]?["'])?(?!(?i:true|false|none|null|yes|no|on|off)\b)[\w!#$%*+,./:=?@^~-]+["']?"""
-).fullmatch
+_SETTING = r"""(?i:true|false|none|null|yes|no|on|off)[,"']*$"""
+_is_inert = re.compile(rf"""(?:[bru]?["'])?(?!{_SETTING})[\w!#$%*+,./:=?@^~-]+["']?""").fullmatch
 # A name and what joins it to its value: `name=`, `name: str = `, `"name": ` or `--name `.
 _TYPED = r":[ \t]*+(?:str|bytes|string|Final)[ \t]*+=[ \t]*+"
 _JOIN = rf"""=|[ \t]++=(?!=)[ \t]*+|["'][ \t]*+:[ \t]*+|{_TYPED}|:[ \t]++"""

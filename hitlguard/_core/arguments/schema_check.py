@@ -59,11 +59,11 @@ _BOUNDS = {
 _MAX_STEPS = 500_000
 
 
-class Misfit(ValueError):
+class Mismatch(ValueError):
     """A value does not fit a schema, though it may fit another choice of an `anyOf`."""
 
 
-class WrongKeys(Misfit):
+class WrongKeys(Mismatch):
     """The tool would get other keys than the approver saw."""
 
     @classmethod
@@ -112,7 +112,7 @@ class _Check:
         self._lenient = not (stored and any(map(marks_credential, to_json(root).split('"'))))
 
     def fit(self, value: Any, schemas: list[Any], path: str) -> Any:
-        """The value as all of `schemas` read it. Raises a `Misfit` if one of them cannot."""
+        """The value as all of `schemas` read it. Raises a `Mismatch` if one of them cannot."""
         self._spend(1)
         parts = []
         for part in parts_of(schemas, self._root):
@@ -120,7 +120,7 @@ class _Check:
             parts.append(part)
         try:
             return self._fit_parts(value, parts, path)
-        except Misfit as mismatch:
+        except Mismatch as mismatch:
             converts = self._lenient and any(CONVERTS in part for part in parts)
             if converts and not isinstance(mismatch, WrongKeys):
                 return value
@@ -142,7 +142,7 @@ class _Check:
                 raise _secret(path)
             value = _converted(value, part, path)
             for need in _unmet(value, part):
-                raise Misfit(f"{path} must {need}")
+                raise Mismatch(f"{path} must {need}")
         if isinstance(value, dict):
             return self._object(value, parts, path)
         if isinstance(value, list) and parts:
@@ -154,15 +154,17 @@ class _Check:
 
     def _choose(self, value: Any, choices: list[list[Any]], path: str) -> Any:
         """As in pydantic, a choice that fits as it is beats one that must convert."""
-        fitted, mismatchs = [], []
+        fitted, mismatches = [], []
         for choice in choices:
             try:
                 fitted.append(self.fit(value, choice, path))
-            except Misfit as mismatch:
-                mismatchs.append(mismatch)
+            except Mismatch as mismatch:
+                mismatches.append(mismatch)
         if not fitted:
-            kind = WrongKeys if any(isinstance(each, WrongKeys) for each in mismatchs) else Misfit
-            raise kind(", or ".join(dict.fromkeys(map(str, mismatchs)))[:500])
+            kind = (
+                WrongKeys if any(isinstance(each, WrongKeys) for each in mismatches) else Mismatch
+            )
+            raise kind(", or ".join(dict.fromkeys(map(str, mismatches)))[:500])
         return value if to_json(value) in map(to_json, fitted) else fitted[0]
 
     def _object(self, value: dict[str, Any], parts: list[Schema], path: str) -> dict[str, Any]:
@@ -234,7 +236,7 @@ def _converted(value: Any, part: Schema, path: str) -> Any:
             with suppress(ValidationError):
                 adapter = _adapter(target)
                 return adapter.dump_python(adapter.validate_python(value), mode="json")
-    raise Misfit(f"{path} must be of type {' or '.join(kinds)}")
+    raise Mismatch(f"{path} must be of type {' or '.join(kinds)}")
 
 
 def _unmet(value: Any, part: Schema) -> Iterator[str]:

@@ -123,8 +123,8 @@ def _expected(annotation: Any, within: tuple[Any, ...]) -> Expected:
 
 def _either(members: list[Expected]) -> Expected:
     def check(value: Any) -> str | None:
-        mismatchs = [member.mismatch_in(value) for member in members]
-        return mismatchs[0] if all(mismatchs) else None
+        mismatches = [member.mismatch_in(value) for member in members]
+        return mismatches[0] if all(mismatches) else None
 
     return Expected(frozenset().union(*[member.always for member in members]), check)
 
@@ -148,8 +148,8 @@ def _hints_of(kind: type) -> dict[str, Any]:
         return {}
 
 
-def _first(mismatchs: Iterable[str | None]) -> str | None:
-    return next(filter(None, mismatchs), None)
+def _first(mismatches: Iterable[str | None]) -> str | None:
+    return next(filter(None, mismatches), None)
 
 
 def holds_nan(value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -20,11 +21,11 @@ _SWEEP_SECONDS = 5
 log = logging.getLogger("hitlguard.store")
 
 
-class Subscription(Latch):
+class Subscription(Latch, ABC):
     """A latch that no caller waits for, so the watcher itself must know when to drop it."""
 
-    def is_over(self) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def is_over(self) -> bool: ...
 
 
 class Watcher(Worker):
