@@ -159,23 +159,25 @@ def test_a_burst_is_stored_whole_however_long_that_takes(postgres_url, monkeypat
 
     async def burst():
         calls = [asyncio.create_task(tool(amount)) for amount in range(40)]
-        await asyncio.to_thread(eventually, lambda: queue.count() == len(calls), 15)
+        await asyncio.to_thread(eventually, lambda: queue.count() == len(calls))
         await asyncio.to_thread(lambda: [queue.decide(each.id, False) for each in queue.pending()])
-        return {denied.outcome for denied in await asyncio.gather(*calls, return_exceptions=True)}
+        return await asyncio.gather(*calls, return_exceptions=True)
 
     queue = ApprovalQueue(postgres_url)
     queue.pending()
-    # One insert at a time, so that the burst takes twice as long as a database may be silent.
+    # One insert at a time, so that the burst takes longer than a database may be silent.
+    # That limit is long enough for a busy machine, where the whole process can stall for a second.
     sql(
         postgres_url,
         "CREATE FUNCTION crawl() RETURNS trigger LANGUAGE plpgsql AS "
-        "'BEGIN PERFORM pg_advisory_xact_lock(1), pg_sleep(0.05); RETURN NEW; END';"
+        "'BEGIN PERFORM pg_advisory_xact_lock(1), pg_sleep(0.15); RETURN NEW; END';"
         "CREATE TRIGGER crawl BEFORE INSERT ON hitlguard_requests EXECUTE FUNCTION crawl()",
     )
-    monkeypatch.setattr(database, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(database, "SILENCE_SECONDS", 4)
     guard = Guard(confirmer=queue if waits else queue.deferred, audit=[lambda event: None])
     tool = guard.requires_confirmation(pay)
-    assert asyncio.run(burst()) == {"rejected" if waits else "pending"}
+    expected = "rejected" if waits else "pending"
+    assert [(it, it.__cause__) for it in asyncio.run(burst()) if it.outcome != expected] == []
     queue.close()
 
 
