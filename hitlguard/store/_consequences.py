@@ -15,7 +15,7 @@ from .._core.sessions.state import Rejected
 from .._core.sessions.store import Data
 from .._core.sessions.tracker import SessionTracker, rejection, withdrawal
 from ._db.driver import StoreError, Tx
-from ._entries import Entry
+from ._entries import Entry, session_of
 from ._sessions import MALFORMED, apply, load
 
 RejectionTarget = tuple[SessionTracker, Session | None, Rejected]
@@ -38,8 +38,7 @@ def remember_no(tx: Tx, entry: Entry, no: Decision) -> None:
         # Only the tool's process could take a secret out of the reason.
         may_have_secret = recipe.get("is_masked", not entry.deferred) or "secrets" in recipe
         reason = None if may_have_secret else no.reason
-        by = ", ".join(no.names) or None
-        steps = [rejection(session, call, by, reason, no.stop) for session, call in calls]
+        steps = [rejection(session, call, no, reason) for session, call in calls]
 
         def change(states: Data) -> Data:
             for _, step in steps:
@@ -54,7 +53,7 @@ def stop_counting(tx: Tx, entry: Entry) -> None:
     if not entry.deferred:
         return
     with suppress(StoreError, *MALFORMED):
-        keys, change = withdrawal(_session_of(entry), entry.id)
+        keys, change = withdrawal(session_of(entry.original), entry.id)
         states = load(tx, keys)
         # Most have no amounts, and those need not wait for the state that every user shares.
         if any(change(states)[key] != state for key, state in states.items()):
@@ -66,13 +65,7 @@ def _calls_of(entry: Entry) -> list[tuple[Session | None, Rejected]]:
         return [(session and Session(*session), Rejected(**call)) for session, call in calls]
     # Submitted, or stored under version 1, so its groups are not known until a call hears the no.
     request = entry.original
-    shown = Treatments(dict.fromkeys(request.arguments, "shown"))
+    shown = Treatments.shown(request.arguments)
     arguments = AuditCopy(View(request.arguments, shown), shown).short
-    return [
-        (_session_of(entry), Rejected(entry.id, request.tool, arguments, [f"tool:{request.tool}"]))
-    ]
-
-
-def _session_of(entry: Entry) -> Session | None:
-    request = entry.original
-    return Session(request.session_id, request.user) if request.session_id else None
+    rejected = Rejected(entry.id, request.tool, arguments, [f"tool:{request.tool}"])
+    return [(session_of(request), rejected)]

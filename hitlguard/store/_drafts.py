@@ -40,7 +40,7 @@ def foreign_draft(request: Request, owner: str | None) -> Draft:
         raise ValueError("a request needs at least 1 approval")
     earlier = (rejection.arguments for rejection in request.denied_before)
     for values in (request.arguments, request.schemas, *earlier):
-        if flaw := View(values, Treatments(dict.fromkeys(values, "shown"))).flaw:
+        if flaw := View(values, Treatments.shown(values)).flaw:
             raise ValueError(flaw[1])
     terms = Terms.of(request, None, request.approvals)
     return Draft(request, serialize(request), terms, owner=owner)

@@ -11,6 +11,7 @@ from .._core.arguments.views import to_json
 from .._core.base.caching import cached_property
 from .._core.base.errors import Refusal
 from .._core.base.records import Decision, Request
+from .._core.base.scopes import Session
 from .._core.base.text import visible
 from .._core.gate.ballot import Ballot, Terms, as_edited
 from ._db.driver import StoreError, Tx, pack, to_moment
@@ -264,6 +265,10 @@ def _is_waited_for(row: Stored) -> bool:
 
 def _is_gone(row: Stored, now: int) -> bool:
     return (row.alive_until or 0) <= now or has_died(row.runner or "")
+
+
+def session_of(request: Request) -> Session | None:
+    return Session(request.session_id, request.user) if request.session_id else None
 
 
 def is_id(id: object) -> bool:

@@ -11,7 +11,7 @@ from .._core.arguments.contexts import is_context
 from .._core.base.clock import NEVER
 from .._core.base.errors import Denied, Refusal
 from .._core.base.records import Request
-from .._core.base.scopes import Session, current_session
+from .._core.base.scopes import current_session
 from .._core.gate import past
 from .._core.gate.call import BoundCall
 from .._core.gate.question import EarlierRequest
@@ -23,7 +23,7 @@ from ._db.database import Database
 from ._db.driver import StoreError, Tx, indexed
 from ._db.watcher import log
 from ._deferred import Deferred
-from ._entries import Entry, find
+from ._entries import Entry, find, session_of
 from ._sessions import scope_of
 
 Values = Mapping[str, Any]
@@ -183,7 +183,7 @@ async def _rebuild(database: Database, entry: Entry, again: Values, waiter: Wait
         _argument_codec.rebuild(tool, request, recipe["steps"], again),
         reason=request.reason,
         call_id=request.call_id,
-        session=Session(request.session_id, request.user) if request.session_id else None,
+        session=session_of(request),
     )
     if (key := call.key()).secrets or "secrets" in recipe:
         sealed = await seal(key, recipe.get("salt", ""), waiter)

@@ -99,7 +99,7 @@ def _emit(entry: Entry, tool: GuardedTool, secrets: Collection[str]) -> list[Fut
     arguments = entry.recipe.get(
         "audit", {} if "secrets" in entry.recipe else entry.original.arguments
     )
-    view = View(arguments, Treatments(dict.fromkeys(arguments, "shown")))
+    view = View(arguments, Treatments.shown(arguments))
     copy, signals, asker = AuditCopy(view, tool.treatments), settings.signals, asker_of(entry)
     identity = {**signals.identity, "hitlguard.request.id": entry.id}
     span = telemetry.tracer.start_span(

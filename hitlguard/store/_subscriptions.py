@@ -74,9 +74,7 @@ class EndingSubscription(Subscription):
         for sessions, session, rejected in self._rejections:
             if no is not None:
                 reason = no.reason and scrub(no.reason, self._secrets)
-                sessions.reject(
-                    session, rejected, ", ".join(no.names) or None, reason, stop=no.stop
-                )
+                sessions.reject(session, rejected, no, reason)
             elif entry.state == "withdrawn":
                 sessions.withdraw(session, entry.id)
                 if entry.stopped and session:

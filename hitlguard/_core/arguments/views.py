@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import groupby, islice
 from typing import Any, Literal
 
@@ -42,6 +42,11 @@ canonical_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 class Treatments(dict[str, Treatment]):
     """How each declared parameter is shown. A key that the model chose is judged by its name."""
+
+    @classmethod
+    def shown(cls, names: Iterable[str]) -> "Treatments":
+        """For values that were masked before they were stored, or that are only checked."""
+        return cls(dict.fromkeys(names, "shown"))
 
     def __missing__(self, name: str) -> Treatment:
         return "credential" if marks_credential(name) else "plain"

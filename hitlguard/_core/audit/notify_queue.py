@@ -2,13 +2,14 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from inspect import isawaitable
 
 from ..base.clock import Deadline
 from ..base.records import AuditEvent
 from ..waiting.threads import WorkerQueue, exiting
+from ..waiting.waiter import awaited
 
 MAX_BACKLOG = 1000
 
@@ -77,13 +78,9 @@ class NotifyQueue(WorkerQueue[AuditEvent]):
     def _send(self, runner: asyncio.Runner, send: Callable[[], object], count: int) -> None:
         try:
             if isawaitable(result := send()):
-                runner.run(_awaited(result))
+                runner.run(awaited(result))
         except BaseException as error:  # Nothing above this thread could handle it.
             kind = type(error).__name__
             self._report(f"{count} notification(s) failed: the notifier raised {kind}")
         with self.lock:
             self._unsent -= count
-
-
-async def _awaited(awaitable: Awaitable[object]) -> None:
-    await awaitable

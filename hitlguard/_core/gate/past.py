@@ -38,6 +38,6 @@ def rejections_of(call: BoundCall, request_id: str) -> list[tuple[BoundCall, Rej
 
 def apply_no(call: BoundCall, request_id: str, no: Decision) -> None:
     """Make a no hold in this process, without waiting. It is safe to repeat."""
-    by, reason = ", ".join(no.names) or None, call.redact(no.reason)
+    reason = call.redact(no.reason)
     for each, rejected in rejections_of(call, request_id):
-        each.settings.sessions.reject(each.session, rejected, by, reason, stop=no.stop)
+        each.settings.sessions.reject(each.session, rejected, no, reason)

@@ -116,11 +116,11 @@ async def _update_session(
 async def _remember(call: BoundCall, request_id: str, no: Decision, waiter: Waiter) -> None:
     """Make a no hold at once. Then make the same call a repeat, which takes longer."""
     past.apply_no(call, request_id, no)
-    by, reason = ", ".join(no.names) or None, call.redact(no.reason)
+    reason = call.redact(no.reason)
     for each, rejected in past.rejections_of(call, request_id):
         if each.session:
             same = rejected._replace(key=each.digest(), identity=await each.identify(waiter))
-            each.settings.sessions.reject(each.session, same, by, reason, stop=no.stop)
+            each.settings.sessions.reject(each.session, same, no, reason)
         await _send(each, waiter)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..base.clock import Deadline, now, to_seconds
 from ..base.errors import Refusal, TimedOut
+from ..base.records import Decision
 from ..base.scopes import ANYONE, Session, trackers
 from ..tools.inputs import CallInput
 from ..waiting.threads import ForkSafeLock
@@ -90,16 +91,10 @@ class SessionTracker:
     # Rejections and stops.
 
     def reject(
-        self,
-        session: Session | None,
-        call: Rejected,
-        by: str | None,
-        reason: str | None,
-        *,
-        stop: bool,
+        self, session: Session | None, call: Rejected, no: Decision, masked_reason: str | None
     ) -> None:
         """Remember a no. It holds in this process at once, and elsewhere after `flush`."""
-        self._remember(session, stop, rejection(session, call, by, reason, stop))
+        self._remember(session, no.stop, rejection(session, call, no, masked_reason))
 
     def stop(self, session: Session) -> None:
         """Remember a stop that a confirmer knew of."""
@@ -228,16 +223,20 @@ def changing(keys: Iterable[str], edit: Callable[[SessionState], SessionState]) 
 
 
 def rejection(
-    session: Session | None, call: Rejected, by: str | None, reason: str | None, stop: bool
+    session: Session | None, call: Rejected, no: Decision, masked_reason: str | None
 ) -> Change:
-    """What a no changes. A reviewer's process can apply it too."""
+    """What a no changes. A reviewer's process can apply it too.
+
+    `no.reason` is not kept, because it may quote a secret.
+    """
+    by, stop = ", ".join(no.names) or None, no.stop
     keys, origin = _keys_of(session), session.key if session else ""
     scopes, moment = [*call.scopes, *[EVERY_TOOL] * stop], now().timestamp()
 
     def edited(key: str, state: SessionState) -> SessionState:
         state = changes.without_request(state, call.request_id)
         if key == origin:
-            return changes.with_rejection(state, call, by, reason, stop, moment)
+            return changes.with_rejection(state, call, by, masked_reason, stop, moment)
         return changes.with_recent(state, origin, scopes, moment)
 
     def change(states: States) -> States:

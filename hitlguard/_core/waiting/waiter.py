@@ -114,7 +114,7 @@ class Waiter(ABC):
         def work() -> None:
             try:
                 result = function()
-                future.set_result(asyncio.run(_awaited(result)) if isawaitable(result) else result)
+                future.set_result(asyncio.run(awaited(result)) if isawaitable(result) else result)
             except BaseException as error:
                 future.set_exception(error)
 
@@ -318,7 +318,8 @@ async def _ready(value: T) -> T:
     return value
 
 
-async def _awaited(awaitable: Awaitable[T]) -> T:
+async def awaited(awaitable: Awaitable[T]) -> T:
+    """For the runners of asyncio, which take only a coroutine."""
     return await awaitable
 
 
