@@ -81,14 +81,18 @@ def test_a_pending_request_outlives_the_proxy_and_serves_only_its_own_call_once(
 
 
 def test_a_cancelled_call_does_not_run_when_its_request_is_approved(connect, queue):
+    # A call that is cancelled while it still stores its request withdraws it. So store it first.
+    with connect("--wait", "0") as client:
+        assert "pending" in text_of(client.call("pay"))
+    request = next_request(queue)
     with connect() as client:
         id = client.start("pay")
-        request = next_request(queue)
+        client.call("read")
         client.cancel(id)
         client.request("ping")
         queue.decide(request.id, True)
         client.call("read")
-        assert [params["name"] for params in client.ran()] == ["read"]
+        assert [params["name"] for params in client.ran()] == ["read", "read"]
     assert queue.get(request.id).state == "approved"
 
 

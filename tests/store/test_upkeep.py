@@ -189,14 +189,18 @@ def test_prune_goes_through_more_rows_than_one_transaction_takes(local):
     assert local.prune(50).requests == 1201
 
 
-def connections(url):
+@pytest.fixture
+def connections(postgres_url):
+    """Counts them through one connection, because the server lists a closed one for a moment."""
     others = "datname = current_database() AND pid <> pg_backend_pid() AND usename IS NOT NULL"
-    return sql(url, f"SELECT count(*) FROM pg_stat_activity WHERE {others}")[0][0]
+    query = f"SELECT count(*) FROM pg_stat_activity WHERE {others}"
+    with connect(postgres_url) as counter:
+        yield lambda: counter.execute(query).fetchone()[0]
 
 
 @pytest.mark.parametrize(("option", "most"), [("", 4), ("?connections=7", 7)])
 def test_a_process_holds_few_connections_and_lets_idle_ones_go(
-    postgres_url, monkeypatch, option, most
+    postgres_url, connections, monkeypatch, option, most
 ):
     url, tools = postgres_url + option, Tools("sync")
     queue, reviewer = ApprovalQueue(url), ApprovalQueue(url, create=False)
@@ -208,11 +212,11 @@ def test_a_process_holds_few_connections_and_lets_idle_ones_go(
         holder.execute("BEGIN; LOCK TABLE hitlguard_requests, hitlguard_chains")
         work = [in_background(each.count) for each in [queue, reviewer] * 10]
         work.append(in_background(fill, Journal(url), 5))
-        eventually(lambda: connections(postgres_url) == 1 + most)
-        assert {connections(postgres_url) <= 1 + most for _ in range(5)} == {True}
+        eventually(lambda: connections() == 1 + most)
+        assert {connections() <= 1 + most for _ in range(5)} == {True}
     assert not any(each.exception(30) for each in work)
     assert reviewer.decide(id, True) and call.result() == (5, "acme")
-    eventually(lambda: connections(postgres_url) == 0)
+    eventually(lambda: connections() == 0)
 
 
 @pytest.mark.parametrize("count", ["", "2", "many"])
