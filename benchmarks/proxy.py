@@ -104,7 +104,7 @@ def run(report):
     took = {name: statistics.median(samples[calls:]) for name, samples in times.items()}
     added = {name: median - took["direct"] for name, median in took.items()}
     for path, ours, peer, needs in [
-        ("An allowed MCP call: the proxy adds", "memory", "mcp-action-firewall", "Python 3.12+"),
+        ("An allowed MCP call: the proxy adds", "memory", "mcp-action-firewall", "the peers group"),
         ("The same with --db", "database", "FastMCP's proxy", "the frameworks group"),
     ]:
         if peer in added:

@@ -19,7 +19,7 @@ from .rows import rows
 
 class Node(BaseModel):
     name: str
-    children: list["Node"]
+    children: list[Node]
 
 
 def guard(**options):

@@ -36,8 +36,6 @@ trace.set_tracer_provider(tracers)
 api.set_logger_provider(loggers)
 metrics.set_meter_provider(MeterProvider([reader]))
 guard, seen = Guard(on_deny="return"), []
-if not hasattr(api.get_logger("test"), "enabled"):  # Before 1.45, the log is written as well.
-    logging.getLogger("hitlguard.audit").disabled = True
 """
 EPILOGUE = """
 names = {span.context.span_id: span.name for span in spans.get_finished_spans()}

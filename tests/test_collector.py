@@ -2,21 +2,20 @@
 
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
-import sysconfig
 import threading
 import time
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
 from tests.proxy.client import Client, text_of
 from tests.test_demo import play
 
-pytestmark = pytest.mark.skipif(not find_spec("rotel"), reason="needs the rotel collector")
+ROTEL = shutil.which("rotel-agent")
+pytestmark = pytest.mark.skipif(not ROTEL, reason="needs the rotel-agent collector on the PATH")
 
 HOSTILE = r"""
 import asyncio
@@ -68,9 +67,8 @@ class Collector:
             "--debug-log traces --debug-log logs --debug-log metrics --debug-log-verbosity detailed"
         )
         self._process = subprocess.Popen(
-            [Path(find_spec("rotel").origin).with_name("rotel-agent"), *options.split()],
-            # It embeds Python, whose library is not always on the loader's path.
-            env={"LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR")},
+            [ROTEL, *options.split()],
+            env={},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
@@ -166,9 +164,7 @@ def test_no_argument_name_or_exception_text_costs_a_batch_or_leaks_a_secret(coll
     done = subprocess.run(
         command, env={**environment, **variables(collector)}, capture_output=True, text=True
     )
-    # Before 1.45 a working log provider cannot be told from a dead one, so the log is kept too.
-    complaints = [line for line in done.stderr.splitlines() if not line.startswith("hitlguard ")]
-    assert (done.returncode, complaints) == (0, []) and "s3cret" not in done.stderr
+    assert (done.returncode, done.stderr) == (0, "")
     text = collector.received()
     ran = ["requested", "approved", "succeeded"]
     events = [*ran * 7, "requested", "approved", "failed", "requested", "rejected"] * 2

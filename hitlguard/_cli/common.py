@@ -3,8 +3,6 @@
 The store is imported only when a command uses it, so the others start sooner and need no sqlite3.
 """
 
-from __future__ import annotations
-
 import argparse
 import datetime as dt
 import json
@@ -12,16 +10,13 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
 from unicodedata import east_asian_width
 
 from .._core.base.text import visible
 from ..confirmers._console.review import os_user as os_user
+lazy from ..store import ApprovalQueue, Journal
 
-if TYPE_CHECKING:
-    from ..store import ApprovalQueue, Journal
-
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+type Commands = argparse._SubParsersAction[argparse.ArgumentParser]
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _MAX_CELL = 60
@@ -57,14 +52,10 @@ def location(arguments: argparse.Namespace) -> str:
 
 
 def open_queue(arguments: argparse.Namespace) -> ApprovalQueue:
-    from ..store import ApprovalQueue
-
     return ApprovalQueue(location(arguments), create=False)
 
 
 def open_journal(arguments: argparse.Namespace) -> Journal:
-    from ..store import Journal
-
     return Journal(location(arguments), create=False)
 
 

@@ -13,6 +13,9 @@ from ..ext import Confirmer, start_thread, visible
 from .common import Commands
 from .inbox import announce_link
 from .otlp import exporting
+lazy from ..inbox import create_app
+lazy from ..inbox._server import Server
+lazy from ..store import ApprovalQueue
 
 _FILES = {
     "todo.txt": "Tidy up this folder.",
@@ -41,10 +44,6 @@ def _start(arguments: argparse.Namespace) -> int:
 
 def _run_with_inbox() -> int:
     """Play the script with a temporary inbox as the confirmer, and serve until Ctrl-C."""
-    from ..inbox import create_app
-    from ..inbox._server import Server
-    from ..store import ApprovalQueue
-
     with ExitStack() as stack:
         folder = tempfile.TemporaryDirectory(prefix="hitlguard-", ignore_cleanup_errors=True)
         path = Path(stack.enter_context(folder), "approvals.db")

@@ -1,16 +1,13 @@
 """`hitlguard serve` and `hitlguard token`."""
 
-from __future__ import annotations
-
 import argparse
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING
 
 from . import common
 from .common import Commands, add_command, complain, location, open_queue, os_user, say
-
-if TYPE_CHECKING:
-    from ..store import ApprovalQueue
+lazy from ..inbox import LOOPBACK, create_app
+lazy from ..inbox._server import Server
+lazy from ..store import ApprovalQueue, StoreError, Tokens
 
 _EVERY_ADDRESS = ("0.0.0.0", "::")
 
@@ -48,8 +45,6 @@ def register(commands: Commands) -> None:
 
 def announce_link(queue: ApprovalQueue, url: str) -> bool:
     """Print a single-use sign-in link for the OS user, unless some reviewer has a token."""
-    from ..store import Tokens
-
     name, minutes = os_user(), Tokens.LINK_SECONDS // 60
     if link := Tokens(queue).first_link(name):
         say(f"This link signs you in as {name}. It works once, within {minutes} min:")
@@ -58,10 +53,6 @@ def announce_link(queue: ApprovalQueue, url: str) -> bool:
 
 
 def _serve(arguments: argparse.Namespace) -> int:
-    from ..inbox import LOOPBACK, create_app
-    from ..inbox._server import Server
-    from ..store import ApprovalQueue
-
     host, names = arguments.host, arguments.allow_host
     queue = ApprovalQueue(location(arguments), arguments.ttl)
     own = [] if host in _EVERY_ADDRESS else [host]
@@ -78,8 +69,6 @@ def _serve(arguments: argparse.Namespace) -> int:
 
 
 def _add(arguments: argparse.Namespace) -> int:
-    from ..store import ApprovalQueue, Tokens
-
     is_new, queue = not _exists(arguments), ApprovalQueue(location(arguments))
     # Alone on stdout, so that a script can capture it.
     print(Tokens(queue).add(arguments.name, arguments.role))
@@ -90,8 +79,6 @@ def _add(arguments: argparse.Namespace) -> int:
 
 
 def _exists(arguments: argparse.Namespace) -> bool:
-    from ..store import StoreError
-
     with closing(open_queue(arguments)) as queue, suppress(StoreError):
         queue.count(up_to=0)
         return True
@@ -99,8 +86,6 @@ def _exists(arguments: argparse.Namespace) -> bool:
 
 
 def _list(arguments: argparse.Namespace) -> int:
-    from ..store import Tokens
-
     holders = Tokens(open_queue(arguments)).list()
     if arguments.json:
         common.print_json([{**each._asdict(), "since": each.since.isoformat()} for each in holders])
@@ -116,8 +101,6 @@ def _list(arguments: argparse.Namespace) -> int:
 
 
 def _revoke(arguments: argparse.Namespace) -> int:
-    from ..store import Tokens
-
     if not Tokens(open_queue(arguments)).revoke(arguments.name):
         complain(f"{arguments.name} has no access; `hitlguard token list` shows who has")
         return 1

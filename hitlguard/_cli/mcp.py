@@ -9,15 +9,13 @@ import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from .. import AuditEvent, Guard, Limits, Policy, Session, session
 from .._core.audit.line import line
 from .common import Commands, os_user
 from .otlp import exporting
-
-if TYPE_CHECKING:
-    from ..store import ApprovalQueue
+lazy from ..integrations._proxy import ClientConfirmer, Relay, Tools
+lazy from ..store import ApprovalQueue, Journal
 
 # A proxy lives for days, and its user has no code in which to lift a rejection or raise a limit.
 _LIMITS = Limits(rejections=600, prompts=120)
@@ -64,8 +62,6 @@ def _seconds(text: str) -> float:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from ..integrations._proxy import ClientConfirmer, Relay, Tools
-
     # The protocol gets a descriptor of its own, and whatever else is printed goes to stderr.
     source, sink = sys.stdin.fileno(), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -74,8 +70,6 @@ def _run(arguments: argparse.Namespace) -> int:
         queue = None
         guard = Guard(policy=policy, limits=_LIMITS, confirmer=ClientConfirmer(), audit=[_record])
     else:
-        from ..store import ApprovalQueue, Journal
-
         queue, journal = ApprovalQueue(arguments.db), Journal(arguments.db)
         queue.count(up_to=1)  # A database that cannot be used is an error now, not at each call.
         guard = Guard(policy=policy, limits=_LIMITS, confirmer=queue.deferred, audit=[journal])
@@ -85,13 +79,13 @@ def _run(arguments: argparse.Namespace) -> int:
         return asyncio.run(_serve(relay.serve(arguments.command), queue))
 
 
-async def _serve(relaying: Awaitable[int], queue: "ApprovalQueue | None") -> int:
+async def _serve(relaying: Awaitable[int], queue: ApprovalQueue | None) -> int:
     # `asyncio.run` cancels this task when the relay has ended.
     _reporting = asyncio.create_task(_report_endings(queue)) if queue else None
     return await relaying
 
 
-async def _report_endings(queue: "ApprovalQueue") -> None:
+async def _report_endings(queue: ApprovalQueue) -> None:
     """A request whose call is never made again must still have its ending on record."""
     async for entry in queue.awatch():
         if entry.state in ("rejected", "expired", "withdrawn"):

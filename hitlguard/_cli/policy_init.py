@@ -4,6 +4,7 @@ import argparse
 import asyncio
 
 from .common import Commands
+lazy from ..integrations._proxy import list_tools, starter_policy
 
 
 def register(actions: Commands) -> None:
@@ -18,7 +19,5 @@ def register(actions: Commands) -> None:
 
 
 def _init(arguments: argparse.Namespace) -> int:
-    from ..integrations._proxy import list_tools, starter_policy
-
     print(starter_policy(asyncio.run(list_tools(arguments.command))))
     return 0

@@ -9,6 +9,7 @@ import threading
 from .._core.base.errors import needs_extra
 from ..ext import start_thread
 from .common import Commands, add_command, location, say
+lazy from ..store import ApprovalQueue
 
 _LOOPBACK_URL = r"http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/\S*)?"
 
@@ -70,8 +71,6 @@ def _api_url(text: str) -> str:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from ..store import ApprovalQueue
-
     with needs_extra("slack"):
         from ..integrations._slack.clicks import Clicks
         from ..integrations._slack.poster import Poster

@@ -1,10 +1,8 @@
 """`hitlguard pending`, `show`, `approve`, `deny`, `review` and `lift-stop`."""
 
-from __future__ import annotations
-
 import argparse
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import Decision, Denied, Request
 from .._core.arguments.views import to_json
@@ -12,9 +10,7 @@ from .._display import duration, parse_value
 from ..confirmers._console.review import InputEnded, ReviewConsole, Skipped, os_user, stdout_frame
 from . import common
 from .common import Commands, complain, say
-
-if TYPE_CHECKING:
-    from ..store import ApprovalQueue, Entry, Receipt
+lazy from ..store import ApprovalQueue, Entry, Receipt
 
 
 def register(commands: Commands) -> None:
@@ -136,8 +132,6 @@ def _history(entry: Entry) -> list[str]:
 
 
 def _approve(arguments: argparse.Namespace) -> int:
-    from ..store import Receipt
-
     queue = common.open_queue(arguments)
     entry = queue.get(arguments.id)
     if entry and entry.state == "pending" and entry.revised and arguments.seen is None:

@@ -1,22 +1,17 @@
 """`hitlguard stats`."""
 
-from __future__ import annotations
-
 import argparse
 import dataclasses
 import datetime as dt
 import json
 import re
 from itertools import starmap
-from typing import TYPE_CHECKING
 
 from .._core.base.clock import now
 from .._display import duration
 from . import common
 from .common import Commands, os_user, say
-
-if TYPE_CHECKING:
-    from ..store import Figures, Stats
+lazy from ..store import Figures, Stats
 
 _COLUMNS = ["APPROVED", "EDITED", "REJECTED", "RATE", "MEDIAN", "90% WITHIN"]
 _PROMOTION_LASTS = dt.timedelta(days=90)

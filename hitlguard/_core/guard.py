@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from types import MethodType
-from typing import Any, ClassVar, ParamSpec, TypeVar, Unpack, overload
+from typing import Any, ClassVar, Unpack, overload
 from weakref import WeakSet
 
 from .asking.confirmer import Confirmer
@@ -29,10 +29,6 @@ from .sessions.tracker import SessionTracker
 from .tools.placement import adapter_for, refuse_unknown
 from .waiting.threads import ForkSafeLock
 
-P = ParamSpec("P")
-R = TypeVar("R")
-T = TypeVar("T")
-
 decorated: defaultdict[str, WeakSet[GuardedTool]] = defaultdict(WeakSet)
 """Every live tool that has a function, by name. A stored request can run nothing else."""
 _declared: WeakSet[GuardedTool] = WeakSet()
@@ -46,7 +42,7 @@ class Guard:
     """An independent configuration, with its own sessions. See the reference for the options."""
 
     default_confirmer: ClassVar[Confirmer]
-    _all: ClassVar[WeakSet["Guard"]] = WeakSet()
+    _all: ClassVar[WeakSet[Guard]] = WeakSet()
     _forced: ClassVar[Mapping[str, Any]] = {}
 
     def __init__(self, **options: Unpack[GuardOptions]) -> None:
@@ -76,11 +72,11 @@ class Guard:
                 self._origin.note(policy.digest)
 
     @overload
-    def requires_confirmation(
+    def requires_confirmation[**P, R](
         self, function: Callable[P, R], /, **options: Unpack[ToolOptions]
     ) -> Callable[P, R]: ...
     @overload
-    def requires_confirmation(
+    def requires_confirmation[**P, R](
         self, /, **options: Unpack[ToolOptions]
     ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
     def requires_confirmation(self, *function: Any, **options: Any) -> Any:
@@ -92,11 +88,11 @@ class Guard:
         return decorate(*function) if function else decorate
 
     @overload
-    def protect(  # type: ignore[overload-overlap]
+    def protect[T](  # type: ignore[overload-overlap]
         self, tools: Mapping[str, T], **options: Unpack[ToolOptions]
     ) -> dict[str, T]: ...
     @overload
-    def protect(self, tools: Iterable[T], **options: Unpack[ToolOptions]) -> list[T]: ...
+    def protect[T](self, tools: Iterable[T], **options: Unpack[ToolOptions]) -> list[T]: ...
     def protect(self, tools: Any, **options: Any) -> Any:
         """Guard a list or dict of tools by the policy, and return the guarded ones.
 

@@ -70,7 +70,7 @@ class Text:
     def __len__(self) -> int:
         return len(self.raw)
 
-    def __getitem__(self, part: slice) -> "Text":
+    def __getitem__(self, part: slice) -> Text:
         return Text(self.raw[part], self.is_json)
 
     @property
@@ -97,14 +97,14 @@ class Text:
         """Code or a record, as numbered lines that keep its shape."""
         return _unpadded(Line(raw, number) for number, raw in enumerate(_split(self.raw), 1))
 
-    def ends(self, head: int, tail: int) -> tuple["Text", "Text", "Text"]:
+    def ends(self, head: int, tail: int) -> tuple[Text, Text, Text]:
         """The start, middle and end, for a fold. It cuts between lines where there are any."""
         start, end = head, len(self) - tail
         start = self.raw.rfind("\n", 0, start) + 1 or start
         end = self.raw.find("\n", end, len(self) - 2) + 1 or end
         return self[:start], self[start:end], self[end:]
 
-    def quoted(self) -> "Text":
+    def quoted(self) -> Text:
         """As a JSON string, which shows on one line where the text ends."""
         return Text(to_json(self.raw), True)
 
@@ -117,7 +117,7 @@ class Preview:
     is_diff: bool
 
     @classmethod
-    def between(cls, before: Text, after: Text) -> "Preview":
+    def between(cls, before: Text, after: Text) -> Preview:
         """The lines that differ, with a few around them."""
         # JSON has no final line end, which a diff would remark on.
         old, new = (side.raw + "\n" * side.is_json for side in (before, after))

@@ -54,7 +54,7 @@ class Between(Condition):
         try:
             low, high = (Decimal(str(end)) for end in _items(given, "[0, 100]"))
             is_in_order = low <= high
-        except (ValueError, InvalidOperation):
+        except ValueError, InvalidOperation:
             raise ValueError("needs two numbers, such as [0, 1000], with no separators") from None
         if not is_in_order:
             raise ValueError(f"{low} is above {high}; put the lower number first")

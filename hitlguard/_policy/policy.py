@@ -1,14 +1,12 @@
 """A policy: tiers and approval terms for tools, by name."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import translate
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 from .._core.arguments.identity import key_of
 from .._core.base.text import fold
@@ -26,8 +24,6 @@ from .names import (
     split_server,
 )
 from .typos import TypoWatch
-
-T = TypeVar("T")
 
 _TERMS = {"timeout", "approvers", "approvals", "editable", "remember"}
 
@@ -198,7 +194,7 @@ class Policy(BasePolicy):
         return reduce(stricter, (self._entries[key].options for key in keys), {})
 
 
-def _named(by_name: Mapping[str, T], tool: str, server: str | None) -> list[T]:
+def _named[T](by_name: Mapping[str, T], tool: str, server: str | None) -> list[T]:
     """What is listed under the tool's exact name, with its server and without."""
     names = dict.fromkeys(reversed(full_names(tool, server)))
     return [by_name[name] for name in names if name and name in by_name]

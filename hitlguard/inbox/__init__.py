@@ -3,8 +3,6 @@
 The web code is imported when the first app is made, so tokens can be managed without the extra.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 

@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.concurrency import run_in_threadpool
@@ -23,7 +23,6 @@ from ..store import ApprovalQueue, Conflict, Entry, Holder, RemoteSessions, Role
 from ._security import MAX_DECISION_BYTES, declared_size, read_body, root_of
 from ._voting import cast_vote
 
-T = TypeVar("T")
 _Action = Callable[[Request, Holder, bytes], Response]
 
 # Twice the largest view of a call, which leaves room for JSON's escapes.
@@ -247,7 +246,7 @@ def _loaded(body: bytes) -> dict[str, Any]:
     # Not by pydantic, whose parser refuses the lone surrogates that a state may hold.
     try:
         return {**json.loads(body)}
-    except (ValueError, TypeError, RecursionError):
+    except ValueError, TypeError, RecursionError:
         raise HTTPException(400, "the body must be a JSON object") from None
 
 
@@ -261,7 +260,7 @@ def _field(message: dict[str, Any], name: str, kind: type, item: type) -> Any:
     return value
 
 
-def _checked(use: Callable[..., T], *given: Any, **options: Any) -> T:
+def _checked[T](use: Callable[..., T], *given: Any, **options: Any) -> T:
     """Turn an objection to the caller's input into a reply that names the cause."""
     try:
         return use(*given, **options)

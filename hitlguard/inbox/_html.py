@@ -119,8 +119,7 @@ def _marked(safe: str) -> Markup:
 
 
 def _highlighted(safe: str) -> Markup:
-    # A plain string, or Python 3.11's `re.sub` would have `Markup` escape the replacement.
-    return Markup(MARKER.sub(r"<mark>\g<0></mark>", str(escape(safe))))
+    return Markup(MARKER.sub(r"<mark>\g<0></mark>", escape(safe)))
 
 
 def _excerpt(value: object) -> str:

@@ -1,12 +1,10 @@
 """Declares tools whose names are known only once a server lists them or a model calls them."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from .. import Guard
 from ..ext import DeclaredTool
-
-T = TypeVar("T")
 
 Options = Mapping[str, Any]
 
@@ -22,7 +20,7 @@ def declare(
     return guard.declare(name, description=description or None, schema=schema, **own)
 
 
-class Catalog(Generic[T]):
+class Catalog[T]:
     """Tools that share their options. `make` is `declare`, or has the same parameters."""
 
     def __init__(self, make: Callable[..., T], guard: Guard, options: Options) -> None:

@@ -10,7 +10,7 @@ import json
 from collections.abc import Mapping
 from concurrent.futures import Future
 from heapq import heappop, heappush
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeGuard
 
 from pydantic import AwareDatetime, BaseModel
 
@@ -37,7 +37,7 @@ KEY = "hitlguard"
 _MAX_QUEUE_SECONDS = 30
 _IN_THE_QUEUE = "in the queue"
 
-Decisions: TypeAlias = "Mapping[str, Decision | bool] | ApprovalQueue"
+type Decisions = Mapping[str, Decision | bool] | ApprovalQueue
 
 
 class Ticket(BaseModel, frozen=True):
@@ -75,7 +75,7 @@ class TicketAnswer(NamedTuple):
         try:
             ticket, fields = Ticket(**value[KEY]["ticket"]), value[KEY]["decision"]
             return cls(ticket, None if fields == _IN_THE_QUEUE else Decision(**fields))
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             return None
 
 
@@ -140,7 +140,7 @@ def _refer_to_queue(values: Mapping[str, Any], queue: object) -> dict[str, Any]:
     return {id: {KEY: {"ticket": each, "decision": _IN_THE_QUEUE}} for id, each in tickets.items()}
 
 
-def _is_queue(value: object) -> TypeGuard["ApprovalQueue"]:
+def _is_queue(value: object) -> TypeGuard[ApprovalQueue]:
     # Not at the top, so that a program with no queue does not load the store.
     from ..store import ApprovalQueue
 
@@ -176,7 +176,7 @@ class PausingConfirmer(DurableConfirmer):
     never_blocks = pauses = checks_identity = True
 
     def __init__(
-        self, *, queue: "ApprovalQueue | None" = None, ttl: float | dt.timedelta = 7200
+        self, *, queue: ApprovalQueue | None = None, ttl: float | dt.timedelta = 7200
     ) -> None:
         self._queue, self._ttl = queue, to_seconds("ttl", ttl)
         if queue is None:

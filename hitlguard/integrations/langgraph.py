@@ -5,7 +5,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from ._versions import require
 
@@ -22,9 +22,8 @@ from ._pausing import Decisions, PausingConfirmer, Ticket, TicketAnswer
 
 __all__ = ["InterruptConfirmer", "answer", "pending"]
 
-T = TypeVar("T")
 # The remote client gives each as a dict.
-_Interrupts: TypeAlias = "Iterable[Interrupt[Any] | Mapping[str, Any]]"
+type _Interrupts = Iterable[Interrupt[Any] | Mapping[str, Any]]
 
 _BARE_RESUME = (
     "the resume value does not say what was approved; resume the run with "
@@ -127,7 +126,7 @@ def _values_of(interrupts: _Interrupts) -> dict[str, Any]:
             (each.id, each.value) if isinstance(each, Interrupt) else (each["id"], each["value"])
             for each in interrupts
         )
-    except (TypeError, KeyError):
+    except TypeError, KeyError:
         raise TypeError(
             'give the interrupts: result["__interrupt__"] or state.interrupts'
         ) from None
@@ -189,7 +188,7 @@ def _take_answer(digest: str) -> TicketAnswer | Decision:
         return first
 
 
-def _remember(memory: OrderedDict[str, T], key: str, value: T) -> None:
+def _remember[T](memory: OrderedDict[str, T], key: str, value: T) -> None:
     with _lock:
         memory[key] = value
         memory.move_to_end(key)

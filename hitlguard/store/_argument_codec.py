@@ -154,7 +154,7 @@ def _same(one: Any, other: Any) -> bool:
         others = _parts(other) or []
         return (
             len(parts) == len(others)
-            and all(map(_same, parts, others))
+            and all(map(_same, parts, others, strict=True))
             and (type(one) in (dict, list) or _hidden_state(one) == _hidden_state(other))
         )
     if isinstance(one, set | frozenset):

@@ -49,7 +49,7 @@ class RowClaim:
     """Whether a guarded call waits for the request, and has yet to record how that ended."""
     _runner: str | None = None
     _is_detached = False
-    _report: "ReportLease | None" = None
+    _report: ReportLease | None = None
     _storing: Future[Entry] | None = None
 
     def __init__(self, database: Database, id: str, entry: Entry | None = None) -> None:

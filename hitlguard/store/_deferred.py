@@ -3,7 +3,7 @@
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from .._core.arguments.identity import key_of
@@ -23,8 +23,6 @@ from ._entries import ALREADY_RAN, Entry
 from ._sessions import StoredSessions, scope_of
 from ._states import ENDED_UNRUN
 from ._subscriptions import EndingSubscription
-
-T = TypeVar("T")
 
 # Seconds for which a count of the open requests is trusted.
 _RECOUNT_SECONDS = 1
@@ -225,7 +223,7 @@ class Deferred(DurableConfirmer):
             key = key_of(key, recipe["secrets"])
         return _Identity(key, recipe)
 
-    async def read(self, call: ToolCall, job: Job[T]) -> T:
+    async def read[T](self, call: ToolCall, job: Job[T]) -> T:
         with as_refusal():
             return await self.database.fetch(call.waiter, job, timeout_of(call))
 

@@ -5,10 +5,10 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from .._core.arguments.views import to_json
-from .._core.base.caching import cached_property
 from .._core.base.errors import Refusal
 from .._core.base.records import Decision, Request
 from .._core.base.scopes import Session
@@ -83,7 +83,7 @@ class Entry:
         """Whether no live process holds its lease."""
         return self.row.runner != this_process() and _is_gone(self.row, self.read_at)
 
-    def attended(self) -> "Entry":
+    def attended(self) -> Entry:
         """As its own agent reads it, which knows that it has not abandoned it."""
         if self.state != "abandoned":
             return self

@@ -224,6 +224,6 @@ def _json_line(row: Row) -> str:
         has_lists = type(fields["triggers"]) is type(fields["votes"]) is list
         if is_whole and has_lists and text.isascii() and text.isprintable():
             return text
-    except (ValueError, TypeError, LookupError, AttributeError):
+    except ValueError, TypeError, LookupError, AttributeError:
         pass
     return pack(_unpack(row).to_dict())

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
-from typing import TypeVar
 
 from ._db.database import Database
 from ._db.driver import Tx
@@ -12,14 +11,12 @@ from ._filters import Filter
 from ._states import UNRUN
 from ._summaries import select_states
 
-E = TypeVar("E", bound=Entry)
-
 _ALL = 2**62
 # Rows held at once while looking through many: whole, and without their requests.
 _WHOLE_ROWS, _BARE_ROWS = 20, 500
 
 
-def search(
+def search[E: Entry](
     database: Database, wanted: Filter, limit: int | None, offset: int, read: Callable[..., list[E]]
 ) -> list[E]:
     """`read` is `select`, or a function like it."""

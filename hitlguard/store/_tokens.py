@@ -9,9 +9,9 @@ import datetime as dt
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Literal, NamedTuple, get_args
 
-from .._core.base.caching import cached_property
 from .._core.base.text import fold, visible
 from . import _deciding, _transitions
 from ._db.driver import Tx, key_of, pack, to_moment

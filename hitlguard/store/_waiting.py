@@ -153,7 +153,7 @@ async def _next(
         job = partial(find, id=entry.id, round=entry.row.round)
         try:
             news = await waiter.result(database.read_soon(job), deadline)
-        except (StoreError, TimedOut):
+        except StoreError, TimedOut:
             # The watcher notifies when it reconnects, unless its own connection never failed.
             await waiter.wait(latch, deadline.at_most(20 * RETRY_SECONDS))
         else:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class Hitl:
     """Queue one answer for each prompt that the test expects, then call the code under test."""
 
-    queue: "ApprovalQueue"
+    queue: ApprovalQueue
     """Holds deferred requests. During the test, the application's queues share its database."""
     _override: Callable[[Mapping[str, Any]], None]
 

@@ -1,4 +1,5 @@
 import importlib
+import subprocess
 
 import pytest
 
@@ -29,3 +30,19 @@ def rig(request):
 @pytest.fixture
 def bank():
     return Bank()
+
+
+@pytest.fixture
+def git(tmp_path):
+    """Runs Git in `tmp_path`, which it makes a repository that mcp-server-git can serve."""
+
+    def git(*words):
+        who = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+        return subprocess.check_output(["git", "-C", tmp_path, *who, *words], text=True)
+
+    pytest.importorskip("mcp_server_git")
+    if importlib.import_module("git").Git().version_info < (2, 52):
+        pytest.skip("mcp-server-git needs Git 2.52")
+    git("init", "-q", "-b", "main")
+    git("commit", "-q", "--allow-empty", "--no-gpg-sign", "-m", "Start")
+    return git

@@ -1,7 +1,6 @@
 """`hitlguard mcp` between real clients and real servers."""
 
 import asyncio
-import subprocess
 import sys
 import textwrap
 
@@ -12,7 +11,6 @@ from hitlguard.store import ApprovalQueue
 from tests.proxy.client import HITLGUARD
 
 mcp = pytest.importorskip("mcp")
-pytest.importorskip("mcp_server_git")
 
 GIT = [sys.executable, "-m", "mcp_server_git"]
 SURVEY = """
@@ -32,11 +30,7 @@ SURVEY = """
 
 
 @pytest.fixture
-def repository(tmp_path):
-    author = ["-c", "user.name=Test", "-c", "user.email=test@example.org"]
-    subprocess.run(["git", "init", "-q", "-b", "main", tmp_path], check=True)
-    commit = ["commit", "-q", "--allow-empty", "--no-gpg-sign", "-m", "Start"]
-    subprocess.run(["git", "-C", tmp_path, *author, *commit], check=True)
+def repository(git, tmp_path):
     (tmp_path / "policy.toml").write_text("[tools]\ngit_status = { tier = 1 }")
     return tmp_path
 

@@ -1,11 +1,8 @@
 """mcp-server-git, guarded through each framework's own MCP client. Each starts one server."""
 
 import asyncio
-import subprocess
 import sys
 from contextlib import asynccontextmanager
-
-import pytest
 
 from hitlguard import Decision, Guard, Policy
 from hitlguard.testing import FakeConfirmer
@@ -55,18 +52,6 @@ async def adk(rig, guard):
         yield lambda name, *turns: rig.run(toolset, *turns, name=name)
     finally:
         await toolset.close()
-
-
-@pytest.fixture
-def git(tmp_path):
-    def git(*words):
-        who = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-        return subprocess.check_output(["git", "-C", tmp_path, *who, *words], text=True)
-
-    pytest.importorskip("mcp_server_git")
-    git("init", "-q", "-b", "main")
-    git("commit", "-q", "--allow-empty", "-m", "Start")
-    return git
 
 
 @only("adk", "langchain", "openai_agents", "pydantic_ai")

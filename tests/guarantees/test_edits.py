@@ -5,11 +5,10 @@ import datetime as dt
 import enum
 import json
 from decimal import Decimal
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
 
 import pytest
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, RootModel, create_model
-from typing_extensions import TypedDict
 
 from hitlguard import Decision, Denied, Guard
 from hitlguard.store import ApprovalQueue

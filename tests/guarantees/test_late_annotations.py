@@ -1,7 +1,6 @@
 """Annotations that name something defined later, or only for a type checker."""
 
 import inspect
-import sys
 import typing
 from functools import partial, wraps
 
@@ -9,16 +8,18 @@ import pytest
 
 from hitlguard import Decision, Denied, Guard
 
-# Python 3.14 evaluates annotations late by itself, and earlier versions do so when asked.
-HEADER = "" if sys.version_info >= (3, 14) else "from __future__ import annotations\n"
 
+@pytest.fixture(params=["", "from __future__ import annotations\n"], ids=["deferred", "as text"])
+def define(request):
+    """Runs a module whose `guarded` is a guard's decorator, and returns its names."""
 
-def define(source, **options):
-    """Run a module whose `guarded` is a guard's decorator, and return its names."""
-    guard = Guard(audit=[len], confirmer=options.pop("confirmer", lambda request: True))
-    names = {"guarded": partial(guard.requires_confirmation, **options), "__name__": __name__}
-    exec(HEADER + source, names)
-    return names
+    def define(source, **options):
+        guard = Guard(audit=[len], confirmer=options.pop("confirmer", lambda request: True))
+        names = {"guarded": partial(guard.requires_confirmation, **options), "__name__": __name__}
+        exec(request.param + source, names)
+        return names
+
+    return define
 
 
 def passed_on(function):
@@ -26,7 +27,7 @@ def passed_on(function):
 
 
 @pytest.mark.parametrize("options", [{}, {"reason_parameter": "why"}])
-def test_a_method_may_name_its_own_class(options):
+def test_a_method_may_name_its_own_class(define, options):
     source = """
 class Account:
     @guarded
@@ -41,7 +42,7 @@ class Account:
         assert hints["others"] == list[Account] | None
 
 
-def test_a_tool_a_rule_and_a_confirmer_may_name_what_is_never_imported():
+def test_a_tool_a_rule_and_a_confirmer_may_name_what_is_never_imported(define):
     source = """
 def is_large(amount: Money) -> Answer:
     return amount > 5
@@ -62,7 +63,7 @@ def pay(amount: Money):
     assert names["ran"] == [1]
 
 
-def test_an_edit_is_checked_against_a_type_that_is_defined_after_the_tool():
+def test_an_edit_is_checked_against_a_type_that_is_defined_after_the_tool(define):
     source = """
 ran = []
 
@@ -84,7 +85,7 @@ Amount = int
     assert (caught.value.outcome, names["ran"]) == ("invalid_edit", [7])
 
 
-def test_a_decorator_above_the_guard_copies_the_reason_parameter():
+def test_a_decorator_above_the_guard_copies_the_reason_parameter(define):
     tool = define("@guarded\ndef send(to: str): ...", reason_parameter="why")["send"]
     assert typing.get_type_hints(passed_on(tool)) == {"to": str, "why": str}
     assert list(inspect.signature(passed_on(tool)).parameters) == ["to", "why"]

@@ -5,11 +5,10 @@ from decimal import Decimal
 from enum import Enum
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, NewType, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NewType, NotRequired, TypeAliasType, TypedDict
 
 import pytest
 from pydantic import Field, validate_call
-from typing_extensions import TypeAliasType
 
 from hitlguard import Denied, Guard, Policy, Rule
 from hitlguard.testing import TIMEOUT, FakeConfirmer

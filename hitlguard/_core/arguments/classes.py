@@ -13,7 +13,7 @@ from pydantic import RootModel, TypeAdapter, ValidationError
 from .shapes import field_names, fields_of, shape_of
 
 _LISTS = (list, tuple, deque, Set)
-_UNKNOWN = object()
+_UNKNOWN = sentinel("_UNKNOWN")
 _adapter_of: Callable[[type], TypeAdapter[Any]] = lru_cache(maxsize=256)(TypeAdapter)
 
 
@@ -58,7 +58,7 @@ class _Place:
         self._values, self.kinds = values, {type(value) for value in values}
         self._inner: dict[Any, _Place] | None = None
 
-    def at(self, part: str, key: Any = None) -> "_Place":
+    def at(self, part: str, key: Any = None) -> _Place:
         """The place of a "field", "key" or "item". One that is new may be any of its siblings."""
         if self._inner is None:
             found: dict[Any, list[Any]] = {}

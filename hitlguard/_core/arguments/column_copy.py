@@ -135,7 +135,7 @@ class ColumnCopy:
         labels: Labels = [(kind.__name__,)] * len(records)
         for name in names:
             if inner := self._fill(copies, name, [copy[name] for copy in copies], levels):
-                labels = list(map(add, labels, inner))
+                labels = list(map(add, labels, inner, strict=True))
         return Copied(copies, labels)
 
     def _fill(self, rows: Sequence[Row], key: str, column: list[Any], levels: int) -> Labels | None:

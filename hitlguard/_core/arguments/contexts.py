@@ -9,11 +9,9 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, reduce
-from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 from ..base.errors import Refusal
-
-T = TypeVar("T")
 
 Names = tuple[tuple[str, str], ...]
 """Classes, each as its top-level package and its name."""
@@ -82,7 +80,7 @@ def class_named(package: str, class_name: str) -> tuple[str, str]:
     return package, class_name
 
 
-def cache_by_class(function: Callable[[type], T]) -> Callable[[type], T]:
+def cache_by_class[T](function: Callable[[type], T]) -> Callable[[type], T]:
     """Cache a fact about classes, until a new context class could make it untrue."""
     cached = lru_cache(maxsize=1024)(function)
     _cache_clearers.append(cached.cache_clear)
@@ -94,7 +92,7 @@ def _lineage(kind: type) -> Names:
     return tuple((str(base.__module__).partition(".")[0], base.__name__) for base in kind.__mro__)
 
 
-def nearest(kind: type, registry: Mapping[tuple[str, str], T]) -> T | None:
+def nearest[T](kind: type, registry: Mapping[tuple[str, str], T]) -> T | None:
     """What is registered for the class, or else for its nearest base."""
     return next((registry[name] for name in _lineage(kind) if name in registry), None)
 
@@ -186,7 +184,7 @@ def value_at(value: Any, path: str) -> Any:
     """Follow a dotted path of attributes and keys. None if it leads nowhere."""
     try:
         return reduce(_step, path.split("."), value)
-    except (AttributeError, RuntimeError, ValueError):  # MCP's raise outside a request.
+    except AttributeError, RuntimeError, ValueError:  # MCP's raise outside a request.
         return None
 
 

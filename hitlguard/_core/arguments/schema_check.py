@@ -101,7 +101,7 @@ def checked_value(name: str, value: Any, schema: Any, *, stored: bool = False) -
     (copy,) = view.arguments.values()
     try:
         return _Check(schema, stored).fit(copy, [schema], name)
-    except (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, SchemaError):
+    except LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, SchemaError:
         raise ValueError(f"{name} cannot be checked against its schema") from None
 
 

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
-from ..base.caching import cached_property
 from ..base.text import wellformed
 
 MASK = "***"

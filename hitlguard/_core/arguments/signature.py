@@ -1,7 +1,7 @@
 """Binds arguments to parameter names, for every kind of callable."""
 
 import inspect
-import sys
+from annotationlib import Format, annotations_to_string
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from inspect import Parameter
@@ -18,23 +18,15 @@ class Unresolved:
     """Stands for a postponed annotation that names something out of reach."""
 
 
-if sys.version_info >= (3, 14):
-    from annotationlib import Format, annotations_to_string
+# An annotation may name what is not defined yet, such as a method's own class.
+_read_signature = partial(inspect.signature, annotation_format=Format.FORWARDREF)
 
-    # An annotation may name what is not defined yet, such as a method's own class.
-    _read_signature = partial(inspect.signature, annotation_format=Format.FORWARDREF)
 
-    def set_annotations(function: Any, annotations: dict[str, Any]) -> None:
-        """Set `__annotate__`, because `functools.wraps` copies that and not `__annotations__`."""
-        function.__annotate__ = lambda format: (
-            annotations_to_string(annotations) if format == Format.STRING else dict(annotations)
-        )
-
-else:
-    _read_signature = inspect.signature
-
-    def set_annotations(function: Any, annotations: dict[str, Any]) -> None:
-        function.__annotations__ = annotations
+def set_annotations(function: Any, annotations: dict[str, Any]) -> None:
+    """Set `__annotate__`, because `functools.wraps` copies that and not `__annotations__`."""
+    function.__annotate__ = lambda format: (
+        annotations_to_string(annotations) if format == Format.STRING else dict(annotations)
+    )
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:

@@ -44,7 +44,7 @@ class Treatments(dict[str, Treatment]):
     """How each declared parameter is shown. A key that the model chose is judged by its name."""
 
     @classmethod
-    def shown(cls, names: Iterable[str]) -> "Treatments":
+    def shown(cls, names: Iterable[str]) -> Treatments:
         """For values that were masked before they were stored, or that are only checked."""
         return cls(dict.fromkeys(names, "shown"))
 
@@ -133,7 +133,7 @@ class View:
             self._snapshot = pydantic_core.to_json(self._whole())
         return self._snapshot
 
-    def matches(self, other: "View") -> bool:
+    def matches(self, other: View) -> bool:
         """Whether the fingerprints are equal. Equal snapshots say so at a fraction of the cost."""
         if not (self._has_scalar or other._has_scalar) and self.freeze() == other.freeze():
             return True

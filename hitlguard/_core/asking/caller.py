@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from ..audit.recorder import Recorder
 from ..base.clock import Deadline
@@ -15,13 +15,11 @@ from ..waiting.threads import failed
 from ..waiting.waiter import BLOCKING, Suspending, Waiter, complete
 from .answers import StoredRequest
 
-T = TypeVar("T")
-
 
 class Claim(Protocol):
     """An approval that is kept outside this process, and must be used up before the tool runs."""
 
-    async def take(self, caller: "Caller") -> None:
+    async def take(self, caller: Caller) -> None:
         """Use it up, once the gate has verified it. Raise a `Refusal` if it is gone."""
 
     def finish(self, outcome: str) -> Future[Any] | None:
@@ -55,7 +53,7 @@ class Caller:
         """Call a function in the background. An async one gets the caller's loop, if it has one."""
         return self.waiter.start(partial(function, *args))
 
-    async def wait(self, future: Future[T], *, seconds: float | None) -> T:
+    async def wait[T](self, future: Future[T], *, seconds: float | None) -> T:
         """Wait for another thread's future. Raises a `Refusal` if it takes too long."""
         return await self.waiter.result(future, Deadline(seconds))
 

@@ -36,7 +36,7 @@ class Confirmer(ABC):
     They are then called in the caller's own thread or task. Otherwise a sync method runs on a
     daemon thread, and for a sync tool an async method runs on a loop of its own.
     """
-    durable: "DurableConfirmer | None" = None
+    durable: DurableConfirmer | None = None
     """The confirmer that may hold its requests after their calls have ended."""
     session_store: SessionStore | None = None
     """A store that its guard should use, unless the guard is given one."""
@@ -98,7 +98,7 @@ class DurableConfirmer(Confirmer):
     """
 
     @property
-    def durable(self) -> "DurableConfirmer":  # type: ignore[override]
+    def durable(self) -> DurableConfirmer:  # type: ignore[override]
         return self
 
     @abstractmethod

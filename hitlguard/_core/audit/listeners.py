@@ -66,7 +66,7 @@ class Listeners:
         self.announces_requests = isinstance(notify, Notifier) and notify.waiting
         self._prompt_stream: Callable[[], TextIO | None] = lambda: None
 
-    def beside(self, prompt_stream: Callable[[], TextIO | None]) -> "Listeners":
+    def beside(self, prompt_stream: Callable[[], TextIO | None]) -> Listeners:
         """The same listeners, for the calls whose prompts are written to that stream."""
         listeners = shallow_copy(self)
         listeners._prompt_stream = prompt_stream
@@ -152,7 +152,7 @@ def _logs_only_to(terminal: TextIO | None) -> bool:
 def _terminal_device(stream: Any) -> int | None:
     try:
         return os.fstat(stream.fileno()).st_rdev if stream.isatty() else None
-    except (AttributeError, OSError, ValueError):
+    except AttributeError, OSError, ValueError:
         return None
 
 

@@ -55,17 +55,7 @@ _KINDS = {
     for level in ["WARN" if type in _WARNINGS else "INFO"]
 }
 INTERNAL = SpanKind.INTERNAL
-
-
-def _has_log_provider() -> bool:
-    provider = type(logs.get_logger_provider())
-    return provider is not logs.NoOpLoggerProvider and provider.__name__ != "ProxyLoggerProvider"
-
-
-# `Logger.enabled` exists from 1.45.
-wants_logs: Callable[[], bool] = getattr(_logger, "enabled", _has_log_provider)
-# Without it, a provider that is disabled or has no processor looks like one that works.
-_LOGS_ARE_CERTAIN = hasattr(_logger, "enabled")
+wants_logs: Callable[[], bool] = _logger.enabled
 
 
 class ToolSignals(dict[tuple[int, str], dict[str, Any]]):
@@ -117,11 +107,11 @@ class CallTelemetry:
 
     @property
     def keeps_record(self) -> bool:
-        """Whether log events are known to be taken.
+        """Whether log events are taken.
 
         A span is no record: it is lost with a killed process, and drops its oldest events.
         """
-        return self._logs and _LOGS_ARE_CERTAIN
+        return self._logs
 
     def child(self, name: str, attributes: dict[str, Any]) -> Current:
         return Current(tracer.start_span(name, self._context, INTERNAL, attributes), ends=True)

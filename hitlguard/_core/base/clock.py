@@ -60,7 +60,7 @@ class Deadline:
     def passed(self) -> bool:
         return self.at is not None and (steady() >= self._end or now() >= self.at)
 
-    def at_most(self, seconds: float) -> "Deadline":
+    def at_most(self, seconds: float) -> Deadline:
         """This deadline, or a new one if it is further off than `seconds`."""
         return self if self.remaining() <= seconds else Deadline(seconds)
 

@@ -125,7 +125,7 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        # With `name=`, a traceback would go on to suggest some other package that is installed.
         raise ModuleNotFoundError(
-            f"{error.name} is missing. Install the {extra} extra: pip install 'hitlguard[{extra}]'",
-            name=error.name,
+            f"{error.name} is missing. Install the {extra} extra: pip install 'hitlguard[{extra}]'"
         ) from error

@@ -1,7 +1,5 @@
 """The records that users receive and return."""
 
-from __future__ import annotations
-
 import datetime as dt
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy

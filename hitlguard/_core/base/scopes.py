@@ -17,7 +17,7 @@ class _Blocks(list[None]):
 
 
 class Forgetful(Protocol):
-    def forget(self, session: "Session") -> None: ...
+    def forget(self, session: Session) -> None: ...
 
 
 _blocks: WeakValueDictionary[str, _Blocks] = WeakValueDictionary()

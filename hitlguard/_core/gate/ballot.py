@@ -5,7 +5,7 @@ The gate, every confirmer and a reviewer's process all count with this one class
 Invariants:
 
 1. One no decides.
-2. An replayed is for one version of the call. An edit makes a new version, with no approvals.
+2. An approval is for one version of the call. An edit makes a new version, with no approvals.
 3. An approver has standing if the tool's `approvers` accepts them. They need it both before and
    after their edit, or someone who may approve 10 could make it 10,000.
 """

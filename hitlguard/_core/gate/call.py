@@ -72,4 +72,4 @@ class BoundCall(CallInput):
 
     tool: GuardedTool
     settings: Settings
-    steps: Sequence["BoundCall"]
+    steps: Sequence[BoundCall]

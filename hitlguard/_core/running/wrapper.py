@@ -4,7 +4,7 @@ import asyncio
 import inspect
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from functools import partial, update_wrapper, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary, ref
 
 from ..arguments.signature import code_behind, is_async, set_annotations, signature_of
@@ -14,9 +14,6 @@ from ..tools.docstrings import with_reason
 from ..tools.placement import refuse_bypass, refuse_unseen_arguments
 from ..waiting.waiter import is_on_a_loop
 from . import bodies
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 # Weak both ways: a method's tool holds its instance, which may hold the wrapper.
 _tools: WeakKeyDictionary[Callable[..., Any], ref[GuardedTool]] = WeakKeyDictionary()
@@ -123,7 +120,7 @@ def _impersonate(wrapper: Any, tool: GuardedTool) -> None:
     if isinstance(original, partial):
         wrapper.__doc__ = vars(original).get("__doc__", binder.function.__doc__)
     if is_routine and not tool.reason_parameter:
-        # From Python 3.14 on, `update_wrapper` loses annotations that were assigned to a function.
+        # `update_wrapper` loses annotations that were assigned to a function.
         if not getattr(original, "__annotate__", None) and hasattr(original, "__annotations__"):
             set_annotations(wrapper, original.__annotations__)
         return
@@ -153,11 +150,11 @@ def _holds(function: Callable[..., Any], other: object) -> bool:
     )
 
 
-def in_thread(function: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
+def in_thread[**P, R](function: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
     """Make a sync function async, by running it in a thread. Put it under the guard.
 
     The guard then waits where a framework's timeout or cancellation reaches it, and the thread
-    starts only after the replayed.
+    starts only after the approval.
     """
     refuse_misplaced(function)
     code = code_behind(function)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 from ..arguments.contexts import origin_of
 from ..base.errors import Refusal
@@ -10,10 +9,10 @@ from ..base.records import Call
 from ..base.scopes import Session, current_session
 from ..tools.inputs import CallInput
 
-C = TypeVar("C", bound=CallInput)
 
-
-def located(call: C, option: Callable[[Call], object] | None, *, keeps_session: bool) -> C:
+def located[C: CallInput](
+    call: C, option: Callable[[Call], object] | None, *, keeps_session: bool
+) -> C:
     """The call with its session: a `with` block, else the guard's option, else a framework's."""
     session = call.session
     if keeps_session or call.steps:

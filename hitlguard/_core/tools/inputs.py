@@ -61,7 +61,7 @@ class CallInput:
     """What a framework gave a bridge beside the arguments."""
     has_ended: Callable[[], bool] | None = None
     """Says whether the framework's run that made the call is over."""
-    steps: Sequence["CallInput"] = ()
+    steps: Sequence[CallInput] = ()
     """The calls that this one stands for, if it asks for a dry-run plan."""
     changes: dict[str, Any] | None = None
     """The approver's edit, which `values` already has."""

@@ -9,11 +9,13 @@ from decimal import Decimal
 from inspect import Parameter
 from math import isfinite
 from numbers import Number
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+from types import NoneType
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from pydantic.fields import FieldInfo
-from typing_extensions import get_type_hints, is_typeddict
+
+# Unlike the one in `typing`, it knows the `TypedDict` of both modules.
+from typing_extensions import is_typeddict
 
 from ..arguments.arrays import is_missing, items_of, least_size, python_value
 from ..arguments.columns import MANY, Irregular, Visits, by_type, columns_of, flat, states_of
@@ -96,7 +98,7 @@ def _expected(annotation: Any, within: tuple[Any, ...]) -> Expected:
         return ANYTHING
     if kind is Annotated:
         return inner(arguments[0])
-    if kind is Union or kind is UnionType:
+    if kind is Union:
         return _either([inner(argument) for argument in arguments])
     if kind is Literal:
         admitted = [(type(value), value) for value in arguments]
@@ -107,7 +109,9 @@ def _expected(annotation: Any, within: tuple[Any, ...]) -> Expected:
         return Expected(_SCALARS[kind])
     if kind is tuple and arguments and arguments[-1] is not ...:
         places = [inner(argument) for argument in arguments]
-        return _holder((list, tuple), lambda v: _first(map(Expected.mismatch_in, places, v)))
+        return _holder(
+            (list, tuple), lambda v: _first(map(Expected.mismatch_in, places, v, strict=False))
+        )
     if kind in _LISTS:
         return _holder((list, tuple), inner(arguments[0] if arguments else Any).mismatch_among)
     if kind is dict or kind is Mapping:
@@ -137,7 +141,7 @@ def _meaning_of(name: Any) -> Any:
     """What a `NewType` or a type alias stands for."""
     try:
         return getattr(name, "__supertype__", None) or name.__value__
-    except (AttributeError, NameError):
+    except AttributeError, NameError:
         return None
 
 

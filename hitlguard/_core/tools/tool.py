@@ -33,7 +33,7 @@ class Tool:
         *,
         follows_default_tier: bool = False,
         former_names: tuple[str, ...] = (),
-        beneath: "Tool | None" = None,
+        beneath: Tool | None = None,
         description: str | None = None,
         schema: Mapping[str, Any] | None = None,
     ) -> None:

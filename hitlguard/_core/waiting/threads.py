@@ -14,12 +14,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary, ref
 
 from ..base.clock import Deadline
 
-T = TypeVar("T")
 Action = Callable[[], object]
 
 DRAIN_SECONDS = 5
@@ -30,7 +29,7 @@ exiting = threading.Event()
 """Set once the process has begun to exit."""
 
 _idle: list[SimpleQueue[tuple[Action, Action]]] = []
-_states: WeakValueDictionary[int, "ProcessState"] = WeakValueDictionary()
+_states: WeakValueDictionary[int, ProcessState] = WeakValueDictionary()
 _around_fork: list[tuple[Action, Action]] = []
 _exit_thread: list[threading.Thread] = []
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
@@ -144,7 +143,7 @@ class Worker(ProcessState, ABC):
             self.work()
 
 
-class WorkerQueue(Worker, Generic[T]):
+class WorkerQueue[T](Worker):
     """Does items in order. Those that pile up are done together, `batch` at a time.
 
     `do` returns one result or exception for each item. If it raises, they all fail. An item for

@@ -16,7 +16,7 @@ from functools import partial
 from inspect import isawaitable
 from queue import Empty, SimpleQueue
 from types import CoroutineType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from ..arguments.signature import is_async
 from ..base.clock import NEVER, Deadline, is_frozen, steady
@@ -24,8 +24,7 @@ from ..base.errors import Refusal, TimedOut
 from . import threads
 from .cancellation import check_thread_caller
 
-T = TypeVar("T")
-Eventually: TypeAlias = T | Awaitable[T] | Future[T]
+type Eventually[T] = T | Awaitable[T] | Future[T]
 """What a method returns that may be sync or async."""
 
 # Seconds between looks at what gives no signal: a test's clock, and a thread's caller.
@@ -67,7 +66,7 @@ class Waiter(ABC):
         """Wait for the latch or the deadline, and return whether the latch is set."""
 
     @abstractmethod
-    async def resolve(self, awaitable: Awaitable[T], deadline: Deadline) -> T:
+    async def resolve[T](self, awaitable: Awaitable[T], deadline: Deadline) -> T:
         """Await something that needs an event loop. Cancel it and raise `TimedOut` if late."""
 
     @abstractmethod
@@ -122,7 +121,7 @@ class Waiter(ABC):
         threads.start(partial(copy_context().run, work))
         return future
 
-    async def call(self, function: Callable[[], T], deadline: Deadline = NEVER) -> T:
+    async def call[T](self, function: Callable[[], T], deadline: Deadline = NEVER) -> T:
         """Call a function that may block. If it is late, leave it behind and raise `TimedOut`."""
         latch, context = Latch(), copy_context()
         results: list[T] = []
@@ -141,7 +140,7 @@ class Waiter(ABC):
             raise errors.pop()
         return results[0]
 
-    async def result(self, future: Future[T], deadline: Deadline = NEVER) -> T:
+    async def result[T](self, future: Future[T], deadline: Deadline = NEVER) -> T:
         """Wait for another thread's future, or raise `TimedOut`."""
         if not future.done():
             latch = Latch()
@@ -164,12 +163,12 @@ class Blocking(Waiter):
                 check_thread_caller()
         return latch.is_set
 
-    async def call(self, function: Callable[[], T], deadline: Deadline = NEVER) -> T:
+    async def call[T](self, function: Callable[[], T], deadline: Deadline = NEVER) -> T:
         if deadline.at is None:
             return function()
         return await super().call(function, deadline)
 
-    async def resolve(self, awaitable: Awaitable[T], deadline: Deadline) -> T:
+    async def resolve[T](self, awaitable: Awaitable[T], deadline: Deadline) -> T:
         async def on_loop() -> T:
             return await Suspending().resolve(awaitable, deadline)
 
@@ -215,7 +214,7 @@ class Suspending(Waiter):
                 wakeup.stop()
         return latch.is_set
 
-    async def resolve(self, awaitable: Awaitable[T], deadline: Deadline) -> T:
+    async def resolve[T](self, awaitable: Awaitable[T], deadline: Deadline) -> T:
         alarm = _Interrupter(self._task, deadline)
         try:
             return await awaitable
@@ -314,16 +313,16 @@ class _Interrupter(_Alarm):
 BLOCKING = Blocking()
 
 
-async def _ready(value: T) -> T:
+async def _ready[T](value: T) -> T:
     return value
 
 
-async def awaited(awaitable: Awaitable[T]) -> T:
+async def awaited[T](awaitable: Awaitable[T]) -> T:
     """For the runners of asyncio, which take only a coroutine."""
     return await awaitable
 
 
-def complete(coroutine: Coroutine[Any, Any, T]) -> T:
+def complete[T](coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine that waits only through `BLOCKING`."""
     try:
         coroutine.send(None)

@@ -4,8 +4,6 @@
 can abort the interpreter at exit.
 """
 
-from __future__ import annotations
-
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable

@@ -30,7 +30,7 @@ def find_keyboard(given: TextIO | None) -> Keyboard:
     try:
         descriptor = stream.fileno()
         is_terminal, status = os.isatty(descriptor), os.fstat(descriptor)
-    except (AttributeError, OSError, ValueError):
+    except AttributeError, OSError, ValueError:
         is_terminal, status = False, None
     if sys.platform == "win32":
         if is_terminal and _is_console(descriptor):

@@ -78,7 +78,7 @@ class Endpoint:
             url = self.url.join(location)
             if _origin(url) == _origin(self.url) and not url.userinfo:
                 return url
-        except (httpx2.InvalidURL, ValueError):
+        except httpx2.InvalidURL, ValueError:
             pass
         raise Refusal("error", f"{self.name} gave a Location that is not on the same origin")
 
@@ -93,7 +93,7 @@ def _parse(text: str) -> httpx2.URL:
     try:
         url = httpx2.URL(text)
         usable = url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 2**16
-    except (httpx2.InvalidURL, ValueError):
+    except httpx2.InvalidURL, ValueError:
         usable = False
     if not usable:
         raise ValueError("url must be a whole address, such as https://example.com/approvals")

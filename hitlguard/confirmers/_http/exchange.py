@@ -122,7 +122,7 @@ class Exchange:
             self._waiting = asyncio.create_task(self._obtain())
             try:
                 return await self._waiting
-            except (asyncio.CancelledError, TimedOut):
+            except asyncio.CancelledError, TimedOut:
                 if (denial := await self._withdraw()) is not None:
                     return denial
                 return NoAnswer(shown=self._silent)

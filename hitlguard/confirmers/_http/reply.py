@@ -22,7 +22,7 @@ def read_decision(body: bytes, id: str) -> Decision:
             parse_float=_finite,
             parse_constant=_finite,
         )
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise _unusable("is not valid JSON") from None
     if not isinstance(reply, dict):
         raise _unusable("is not a JSON object")
@@ -63,7 +63,7 @@ def read_delay(header: str | None) -> float:
     try:
         when = parsedate_to_datetime(text)
         return max((when.replace(tzinfo=when.tzinfo or dt.UTC) - now()).total_seconds(), 0)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return 0
 
 

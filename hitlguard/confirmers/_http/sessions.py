@@ -73,7 +73,7 @@ class InboxSessions(SessionStore, ProcessState):
         response = await self._post(action, json.dumps(message, allow_nan=False).encode())
         try:
             content = {**response.json()}
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             content = {}
         if response.status_code not in (200, 409) or type(content.get("states")) is not dict:
             status, name = response.status_code, self._endpoint.name

@@ -17,7 +17,7 @@ class LineReader:
         self.ended: asyncio.Future[None] = self._loop.create_future()
         try:
             self._loop.add_reader(descriptor, lambda: self._take(self._read()))
-        except (NotImplementedError, OSError):  # A loop cannot watch a file, or a pipe on Windows.
+        except NotImplementedError, OSError:  # A loop cannot watch a file, or a pipe on Windows.
             start_thread(self._read_all)
         else:
             self.ended.add_done_callback(lambda _: self._loop.remove_reader(descriptor))

@@ -72,7 +72,7 @@ def parse(line: bytes) -> Message:
     """For lines on which no decision rests. One that is no message reads as an empty one."""
     try:
         message = json.loads(line.decode(errors="replace"))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {}
     return message if isinstance(message, dict) else {}
 

@@ -36,8 +36,8 @@ class Relay:
         """Relay until either side ends, and return the server's exit status."""
         loop = asyncio.get_running_loop()
         self._done = loop.create_future()
-        # From Python 3.12, this lets an allowed call through without a turn of the loop.
-        loop.set_task_factory(getattr(asyncio, "eager_task_factory", None))
+        # This lets an allowed call through without a turn of the loop.
+        loop.set_task_factory(asyncio.eager_task_factory)
         for number in (signal.SIGTERM, signal.SIGINT):
             with suppress(NotImplementedError):  # On Windows.
                 loop.add_signal_handler(number, self._end)

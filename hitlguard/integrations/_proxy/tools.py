@@ -2,16 +2,13 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from ... import Guard, Pending, Session
 from ...ext import Permit
 from .._catalog import MAX_TOOLS, Catalog, declare
 from .client import ClientCall
 from .messages import Message, check_spelling, object_at, tools_in
-
-if TYPE_CHECKING:
-    from ...store import ApprovalQueue
+lazy from ...store import ApprovalQueue
 
 
 class Tools:
@@ -22,7 +19,7 @@ class Tools:
         guard: Guard,
         server: str | None,
         session_of: Callable[[str], Session],
-        queue: "ApprovalQueue | None",
+        queue: ApprovalQueue | None,
         wait: float,
     ) -> None:
         self._catalog = Catalog(declare, guard, {"server": server})

@@ -5,16 +5,13 @@ import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 from functools import wraps
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from ... import Denied, Guard
 from ...ext import Authorization, DeclaredTool, Permit, Suspension, is_guarded
 from .._catalog import Catalog, Options, declare
 from .._edits import describe_edit, report_edit
-
-C = TypeVar("C", bound="ToolGate")
-F = TypeVar("F", bound=Callable[..., Any])
 
 Values = dict[str, Any]
 
@@ -148,7 +145,7 @@ class ToolGate:
         is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
         return self.mark(wraps(function)(suspending if is_async else blocking))
 
-    def mark(self, wrapper: F) -> F:
+    def mark[F: Callable[..., Any]](self, wrapper: F) -> F:
         """Let `is_gated` know that this function's calls come through this gate."""
         _wrappers[wrapper] = self.tool
         return wrapper
@@ -190,7 +187,7 @@ def _take_edit(permit: Permit, validated: Values) -> None:
         permit.arguments[name] = validated[name]
 
 
-class ToolGates(Catalog[C]):
+class ToolGates[C: ToolGate](Catalog[C]):
     """The gates of a toolset's or a server's tools."""
 
     def __init__(self, kind: type[C], guard: Guard, options: Options) -> None:
@@ -200,7 +197,7 @@ class ToolGates(Catalog[C]):
             own["server"] = options["name"]
         super().__init__(kind, guard, own)
 
-    def mark(self, wrapper: F) -> F:
+    def mark[F: Callable[..., Any]](self, wrapper: F) -> F:
         """Let `is_gated` know that this function's calls come through one of these gates."""
         _wrappers[wrapper] = self
         return wrapper

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from itertools import cycle
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
 from ..._core.base.clock import Deadline, steady
@@ -18,8 +18,7 @@ from .leases import Leases
 from .sqlite import SQLite
 from .watcher import Watcher
 
-T = TypeVar("T")
-Job = Callable[[Tx], T]
+type Job[T] = Callable[[Tx], T]
 Location = str | os.PathLike[str]
 
 PAGE = 1000
@@ -46,18 +45,18 @@ class Database(ProcessState):
         self.watcher = Watcher(self._driver)
         self.leases = Leases(self.write)
 
-    def queue(self, do: Callable[[list[T]], Sequence[object]], batch: int = 1) -> WorkerQueue[T]:
+    def queue[T](self, do: Callable[[list[T]], Sequence[object]], batch: int = 1) -> WorkerQueue[T]:
         """A worker queue that is given time to finish by `close`, and at exit."""
         queue = WorkerQueue(do, batch, StoreError)
         with _lock:
             self._queues.add(queue)
         return queue
 
-    def read(self, job: Job[T]) -> T:
+    def read[T](self, job: Job[T]) -> T:
         with self._driver.begin(write=False) as tx:
             return job(tx)
 
-    def write(self, job: Job[T]) -> T:
+    def write[T](self, job: Job[T]) -> T:
         with self.transaction() as tx:
             return job(tx)
 
@@ -85,24 +84,24 @@ class Database(ProcessState):
             yield from rows
             after = rows[-1][: len(after)]
 
-    def write_together(self, job: Job[T]) -> T:
+    def write_together[T](self, job: Job[T]) -> T:
         """Like `write`, but a job that must wait anyway shares the next commit with others.
 
         Not always through `write_soon`: on PostgreSQL, one locked row would hold up the rest.
         """
         return self.write_soon("", job).result() if self._driver.is_busy() else self.write(job)
 
-    def read_soon(self, job: Job[T]) -> Future[T]:
+    def read_soon[T](self, job: Job[T]) -> Future[T]:
         return next(self._readers).put(job)
 
-    def write_soon(self, key: str, job: Job[T]) -> Future[T]:
+    def write_soon[T](self, key: str, job: Job[T]) -> Future[T]:
         """Jobs with the same key are written in order."""
         return self._writers[hash(key) % len(self._writers)].put(job)
 
-    async def fetch(self, waiter: Waiter, job: Job[T], timeout: float | None = None) -> T:
+    async def fetch[T](self, waiter: Waiter, job: Job[T], timeout: float | None = None) -> T:
         return await self.result(waiter, self.read_soon(job), timeout)
 
-    async def result(self, waiter: Waiter, work: Future[T], timeout: float | None = None) -> T:
+    async def result[T](self, waiter: Waiter, work: Future[T], timeout: float | None = None) -> T:
         """Wait for a job. Raises `StoreError` at the timeout, or if the database falls silent."""
         deadline, seconds = Deadline(timeout), SILENCE_SECONDS
         while True:

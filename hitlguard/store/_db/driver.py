@@ -14,7 +14,7 @@ LOCK_TIMEOUT_SECONDS = 10.0
 """Seconds to wait for a lock or a connection before giving up."""
 
 Row = tuple[Any, ...]
-Changes = Generator[Sequence[str] | None, None, None]
+Changes = Generator[Sequence[str] | None]
 
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _MAX_LABEL = 200

@@ -71,7 +71,7 @@ def has_died(runner: str) -> bool:
             os.kill(int(rest.partition(":")[0]), 0)
         except ProcessLookupError:
             return True
-        except (PermissionError, ValueError, OverflowError):
+        except PermissionError, ValueError, OverflowError:
             pass
     return False
 
