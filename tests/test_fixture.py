@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -130,6 +132,21 @@ def test_a_deferred_request_expires_in_frozen_time(shop, hitl):
         with pytest.raises(Denied) as denied:
             shop.queue.execute_if_approved(id)
     assert (denied.value.outcome, shop.paid) == ("expired", [])
+
+
+@pytest.mark.slow
+def test_the_parts_that_load_on_first_use_do_so_in_frozen_time():
+    program = """
+import importlib, pkgutil, freezegun, hitlguard
+
+with freezegun.freeze_time("2030-01-01"):
+    promotion = {"tool": "restart", "by": "ops", "until": "2030-01-02"}
+    hitlguard.Policy(tools={"restart": {"tier": 3}}, promotions=[promotion])
+    for module in pkgutil.walk_packages(hitlguard.__path__, "hitlguard."):
+        if not module.name.startswith(("hitlguard.__main__", "hitlguard.integrations.")):
+            importlib.import_module(module.name)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_the_real_queue_is_hidden_during_a_test_and_whole_after_it(tmp_path):

@@ -12,12 +12,14 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetPydanticSchema,
     StringConstraints,
     TypeAdapter,
     ValidationError,
     ValidationInfo,
     model_validator,
 )
+from pydantic_core import core_schema
 
 from .._core.base.clock import now, to_seconds
 from .._core.base.text import fold, visible
@@ -210,6 +212,10 @@ class Entry(_Section):
         return [(k, name) for k, names in lists if isinstance(names, Collection) for name in names]
 
 
+# Given outright, because pydantic does not know the `date` class of a clock that a test has frozen.
+_DATE = GetPydanticSchema(lambda *_: core_schema.date_schema())
+
+
 class Promotion(_Section):
     """Lowers a tool from tier 3 to tier 2, through the day `until` in UTC."""
 
@@ -217,7 +223,7 @@ class Promotion(_Section):
 
     tool: Annotated[ToolName, AfterValidator(_no_glob)]
     by: Text
-    until: Annotated[dt.date, BeforeValidator(_day)]
+    until: Annotated[dt.date, _DATE, BeforeValidator(_day)]
     reason: Text | None = None
 
     def is_active(self) -> bool:
