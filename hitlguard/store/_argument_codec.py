@@ -9,6 +9,7 @@ import json
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import Placeholder
 from typing import Any
 
 from pydantic import BaseModel
@@ -23,7 +24,7 @@ from .._core.tools.tool import Tool
 from ._db.driver import key_of
 
 Encoding = dict[str, Any]
-"""How to get one parameter's value. "how" is json, typed, bytes, secret or hidden."""
+"""How to get one parameter's value. "how" is json, typed, bytes, default, secret or hidden."""
 
 _SCALARS = frozenset([str, int, float, bool, type(None)])
 
@@ -66,6 +67,8 @@ def _encoding_for(call: CallInput, name: str, value: Any) -> Encoding:
             return {"how": "secret"}
     elif type(value) is bytes:
         return {"how": "bytes", "data": base64.b64encode(value).decode()}
+    elif type(value) is sentinel and _defaults(tool).get(name) is value:
+        return {"how": "default"}
     raise cannot_defer(
         f"{name} (a {type(value).__name__}) could not be rebuilt exactly from JSON",
         "annotate its type, pass an id in its place, or name it in hide= and pass it again",
@@ -110,6 +113,8 @@ def needed_again(encodings: Mapping[str, Encoding]) -> set[str]:
 def _read(tool: Tool, name: str, encoding: Encoding, shown: Any) -> Any:
     if encoding["how"] == "bytes":
         return base64.b64decode(encoding["data"])
+    if encoding["how"] == "default":
+        return _defaults(tool)[name]
     if encoding["how"] == "json":
         return shown if type(shown) in _SCALARS else json.loads(json.dumps(shown))
     value = tool.editor.adapter(name).validate_json(json.dumps(shown), by_name=True)
@@ -122,10 +127,11 @@ def _read(tool: Tool, name: str, encoding: Encoding, shown: Any) -> Any:
 def _defaults(tool: Tool) -> dict[str, Any]:
     """The values that a caller need not pass: defaults, and what a partial has fixed."""
     assert tool.binder is not None
-    parameters, (args, kwargs) = tool.binder.parameters, tool.binder.fixed
+    parameters, fill = tool.binder.parameters, tool.binder.fill
     declared = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
     positional = [name for name, p in parameters.items() if p.kind < p.VAR_POSITIONAL]
-    return {**declared, **dict(zip(positional, args, strict=False)), **kwargs}
+    fixed = zip(positional, fill.args, strict=False)
+    return declared | {n: v for n, v in fixed if v is not Placeholder} | fill.keywords
 
 
 def _parts(value: Any) -> list[Any] | None:

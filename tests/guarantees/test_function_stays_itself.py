@@ -7,7 +7,7 @@ import subprocess
 import sys
 import typing
 import weakref
-from functools import lru_cache, partial, wraps
+from functools import Placeholder, lru_cache, partial, wraps
 
 import pytest
 
@@ -112,6 +112,22 @@ def test_show_reveals_self(hitl):
     hitl.approve()
     Table().drop()
     assert hitl.requests[0].arguments == {"self": "Table(users)"}
+
+
+def test_a_partials_placeholders_are_filled_before_the_rule_and_the_approver_see_them(hitl):
+    def send(amount, bank, to, memo=""):
+        return amount, bank, to, memo
+
+    inner = partial(send, Placeholder, Placeholder, "bob")
+    inner.note = "With an attribute, Python does not merge it into the outer one."
+    tool = requires_confirmation(
+        partial(inner, Placeholder, "acme"), rule=lambda amount: amount > 10, editable=True
+    )
+    assert tool(5) == (5, "acme", "bob", "")
+    hitl.approve(arguments={"amount": 9})
+    assert tool(5000, "rent") == (9, "acme", "bob", "rent")
+    (request,) = hitl.requests
+    assert request.arguments == {"amount": 5000, "bank": "acme", "to": "bob", "memo": "rent"}
 
 
 def test_a_partial_shows_the_values_it_fixed(hitl):

@@ -143,6 +143,35 @@ def test_a_partial_keeps_its_hidden_value_and_a_generator_gives_a_list(local, to
     assert local.execute_if_approved(id) == [db, db]
 
 
+def test_a_placeholder_is_no_default_for_a_hidden_value(local, tools):
+    def count(db, table: str):
+        return db, table
+
+    tool = tools.guard.requires_confirmation(
+        functools.partial(count, functools.Placeholder, "users"),
+        hide=["db"],
+        confirmer=local.deferred,
+    )
+    local.decide(id := defer(tools, tool, db := object()), True)
+    assert "pass it again" in tools.refusal(local.execute_if_approved, id).reason
+    assert local.execute_if_approved(id, db=db) == (db, "users")
+
+
+UNSET, OTHER = sentinel("UNSET"), sentinel("OTHER")
+
+
+def test_a_sentinel_comes_back_if_it_is_the_default_and_its_name_stays_text(local, tools):
+    def rename(name=UNSET):
+        return name
+
+    tool = tools.make(rename, confirmer=local.deferred)
+    with session("chat"):
+        ids = [defer(tools, tool), defer(tools, tool, "UNSET")]
+        assert all(local.decide(id, True) for id in ids)
+        assert [local.execute_if_approved(id) for id in ids] == [UNSET, "UNSET"]
+    assert "could not be rebuilt" in tools.refusal(tool, OTHER).reason
+
+
 def test_an_ambiguous_name_is_refused(local, tools):
     twins = [tools.make(each, name="twin", confirmer=local.deferred) for each in (untyped, timed)]
     assert "give each its own name=" in tools.refusal(twins[0], 1).reason

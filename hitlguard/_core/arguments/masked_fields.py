@@ -14,7 +14,7 @@ from .secrets import marks_credential
 from .shapes import field_names, fields_of, shape_of
 
 # Other collections may make up their items as they are read, without end.
-_IN_MEMORY = (dict, list, tuple, set, frozenset, deque)
+_IN_MEMORY = (dict, frozendict, list, tuple, set, frozenset, deque)
 _MAX_MADE_UP = 100_000
 _MAX_ARRAY = 2**24
 _MAX_BYTES_AS_TEXT = 10_000

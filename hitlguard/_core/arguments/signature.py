@@ -67,16 +67,20 @@ class Binder:
     """A tool's parameters. A partial is opened up, so that the values it fixed are seen too."""
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self.fixed: Arguments = (), {}
+        layers = []
         while isinstance(function, partial):
-            self.fixed = function.args + self.fixed[0], {**function.keywords, **self.fixed[1]}
+            layers.append(function)
             function = function.func
         self.function = function
+        self.fill = partial(_as_arguments)
+        """Adds the fixed values to a call's own. Python does so, since it knows `Placeholder`."""
+        for layer in reversed(layers):
+            self.fill = partial(self.fill, *layer.args, **layer.keywords)
         self.parameters = signature_of(function).parameters
         self.extras = next(
             (p.name for p in self.parameters.values() if p.kind is p.VAR_KEYWORD), None
         )
-        self.is_partial = any(self.fixed)
+        self.is_partial = bool(layers)
         self.bind = _mirror(self.parameters, name)
 
     def annotation(self, name: str) -> Any:
@@ -116,6 +120,10 @@ class Binder:
             else:
                 kwargs[name] = values[name]
         return tuple(args), kwargs
+
+
+def _as_arguments(*args: Any, **kwargs: Any) -> Arguments:
+    return args, kwargs
 
 
 def _mirror(parameters: Mapping[str, Parameter], name: str) -> Callable[..., dict[str, Any]]:

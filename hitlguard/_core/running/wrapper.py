@@ -57,7 +57,7 @@ def wrap(tool: GuardedTool) -> Callable[..., Any]:
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> BoundCall:
         reason = kwargs.pop(reason_parameter, None) if reason_parameter else None
         if binder.is_partial:
-            args, kwargs = binder.fixed[0] + args, {**binder.fixed[1], **kwargs}
+            args, kwargs = binder.fill(*args, **kwargs)
         # The gate looks for the session too, but need not copy a call that already has it.
         values, session = bind(*args, **kwargs), current_session()
         return BoundCall(tool, tool.settings, values, (args, kwargs), reason, None, session)
