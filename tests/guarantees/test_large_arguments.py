@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_serializer
 from hitlguard._core.arguments import audit_copy, redaction, views
 from hitlguard._core.arguments.audit_copy import AuditCopy
 from hitlguard._core.arguments.views import Treatments, View
-from hitlguard._core.tools import rule_inputs
+from hitlguard._core.tools import nans
 
 SECRET = 's3"cr3t-Zq9'
 
@@ -97,7 +97,7 @@ def tables(count):
 
 def general(patch):
     patch.setattr(views, "MANY", math.inf)
-    patch.setattr(rule_inputs, "MANY", math.inf)
+    patch.setattr(nans, "MANY", math.inf)
     for module in (audit_copy, redaction):
         patch.setattr(module, "may_hold_credential", lambda text: True)
     patch.setattr(audit_copy, "_MAX_MASKED_WHOLE", math.inf)
@@ -108,7 +108,7 @@ def all_that_is_read_from(values, treatments):
     copy = AuditCopy(view, treatments)
     return [
         *(repr(view.arguments), view.fingerprint(), view.labels(), view.notes(), view.flaw),
-        *(view.inexact, set(view.secrets), view._room, rule_inputs.holds_nan(values)),
+        *(view.inexact, set(view.secrets), view._room, nans.holds_nan(values)),
         *(copy.at_tier(2), copy.whole),
     ]
 
@@ -229,7 +229,7 @@ def cyclic():
 def test_a_shared_or_cyclic_table_is_refused_without_being_expanded(tools, make):
     tool = tools.make(lambda rows: None, rule=lambda rows: True, confirmer=lambda request: True)
     assert tools.refusal(tool, make()).outcome == "too_large"
-    assert not rule_inputs.holds_nan(make())
+    assert not nans.holds_nan(make())
 
 
 def test_a_change_to_one_of_many_rows_during_the_wait_refuses_the_call(tools):

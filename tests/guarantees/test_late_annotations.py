@@ -97,3 +97,20 @@ def test_annotations_that_were_assigned_to_a_function_are_kept():
     send.__annotations__ = {"to": str}
     tool = Guard().requires_confirmation(send)
     assert typing.get_type_hints(tool) == typing.get_type_hints(passed_on(tool)) == {"to": str}
+
+
+def test_a_rule_is_held_to_a_type_that_is_defined_after_the_tool(define):
+    source = """
+from enum import Enum
+
+@guarded
+def deploy(stages: list[Stage]): return "ran"
+
+class Stage(Enum):
+    DEV, PROD = "dev", "prod"
+"""
+    names = define(source, rule=lambda stages: False, confirmer=lambda request: False)
+    assert names["deploy"]([names["Stage"].DEV]) == "ran"
+    with pytest.raises(Denied) as denied:
+        names["deploy"](["prod"])
+    assert "against its annotation" in denied.value.request.triggers[0]

@@ -1,11 +1,12 @@
 import asyncio
+from collections import abc
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from enum import Enum
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, NewType, NotRequired, TypeAliasType, TypedDict
+from typing import Annotated, Any, Literal, NewType, NotRequired, TypeAliasType, TypedDict, TypeVar
 
 import pytest
 from pydantic import Field, validate_call
@@ -29,6 +30,24 @@ class Env(Enum):
 class Target(TypedDict):
     env: NotRequired[Env]
     next: NotRequired["Target"]
+
+
+class Stages(TypedDict, extra_items=Env):
+    count: int
+
+
+class MoreStages(Stages):
+    name: NotRequired["NeverImported"]  # noqa: F821
+
+
+class Box[T](TypedDict):
+    item: T
+
+
+type Many[T] = list[T]
+type Flipped[V, K] = dict[K, V]
+type Tree[T] = T | list[Tree[T]]
+UNSET = sentinel("UNSET")
 
 
 @pytest.fixture(autouse=True)
@@ -94,6 +113,22 @@ def test_text_where_the_annotation_allows_none_asks_even_if_the_rule_copes(tools
         (NewType("Stage", Env), Env.DEV, "prod"),
         (TypeAliasType("Stages", list[Env]), [Env.DEV], ["prod"]),
         (Target, {"env": Env.DEV, "next": {}}, {"env": "prod"}),
+        (Stages, {"count": 1, "web": Env.DEV}, {"count": 1, "web": "prod"}),
+        (MoreStages, {"count": 1, "name": "a"}, {"count": "1"}),
+        (MoreStages, {"count": 1, "web": Env.DEV}, {"count": 1, "web": "prod"}),
+        (Box[Env], {"item": Env.DEV}, {"item": "prod"}),
+        (Many[Env], [Env.DEV], ["prod"]),
+        (Many[Many[Env]], [[Env.DEV]], [["prod"]]),
+        (Flipped[Env, str], {"web": Env.DEV}, {"web": "prod"}),
+        (Tree[Env], [[Env.DEV]], [[Env.DEV, ["prod"]]]),
+        (Target, {"next": {"next": {"env": Env.DEV}}}, {"next": {"next": {"env": "prod"}}}),
+        (TypeVar("Bounded", bound=Env), Env.DEV, "prod"),
+        (TypeVar("Either", int, Env), 5, "prod"),
+        (Env | UNSET, UNSET, "prod"),
+        (frozendict[str, Env], frozendict(web=Env.DEV), {"web": "prod"}),
+        (abc.MutableMapping[str, Env], {"web": Env.DEV}, {"web": "prod"}),
+        (abc.MutableSequence[Env], [Env.DEV], ["prod"]),
+        (abc.Set[Env], {Env.DEV}, ["prod"]),
     ],
 )
 def test_a_value_that_the_body_has_yet_to_convert_asks(tools, annotation, fitting, raw):
@@ -105,7 +140,9 @@ def test_a_value_that_the_body_has_yet_to_convert_asks(tools, annotation, fittin
     assert "against its annotation" in tools.refusal(tool, raw).request.triggers[0]
 
 
-@pytest.mark.parametrize("annotation", [Any, object, Literal["a"], list | str, "Missing"])
+@pytest.mark.parametrize(
+    "annotation", [Any, object, bytes, Literal["a"], list | str, "Missing", TypeVar("T")]
+)
 def test_an_annotation_that_rules_nothing_out_causes_no_prompt(tools, annotation):
     def act(x: annotation):
         return "ran"
@@ -121,6 +158,19 @@ def test_a_rule_that_takes_every_argument_is_held_to_every_annotation(tools, rul
     tool = tools.make(deploy, rule=rule)
     assert tool(web=Env.DEV) == "ran"
     assert "text for stages" in tools.refusal(tool, web="prod").request.triggers[0]
+
+
+def test_a_deep_value_is_judged_at_once_under_a_union_that_could_take_it_two_ways(tools):
+    type Nested = Env | list[Nested] | tuple[Nested, ...]
+
+    def act(x: Nested):
+        return "ran"
+
+    tool, fitting, raw = tools.make(act, rule=lambda x: False), Env.DEV, "prod"
+    for _ in range(50):
+        fitting, raw = [fitting], [raw]
+    assert tool(fitting) == "ran"
+    assert "against its annotation" in tools.refusal(tool, raw).request.triggers[0]
 
 
 def test_neither_a_tools_own_default_nor_a_policys_rule_makes_a_loose_type_ask(tools):

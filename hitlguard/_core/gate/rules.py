@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from inspect import isawaitable
 from typing import Any, NamedTuple, Protocol
 
@@ -10,8 +11,9 @@ from ..arguments.signature import Binder
 from ..base.clock import Deadline
 from ..base.errors import Refusal
 from ..tools.inputs import CallInput
+from ..tools.nans import holds_nan
 from ..tools.readers import Reader, discard
-from ..tools.rule_inputs import ANYTHING, expected_of, holds_nan
+from ..tools.rule_inputs import ANYTHING, Expected, expected_of
 from ..waiting.waiter import Waiter
 
 
@@ -59,11 +61,7 @@ class FittedRule:
     def __init__(self, rule: Rule, binder: Binder | None, *, from_policy: bool = False) -> None:
         self._reader = Reader("rule", rule.when, binder)
         self.parameters = self._reader.names
-        self._expected = {
-            name: expected_of(parameter, binder.annotation(name))
-            for name, parameter in (binder.parameters.items() if binder else ())
-            if binder and (self._reader.reads_all or name in self.parameters)
-        }
+        self._binder = binder
         name = rule.name or getattr(rule.when, "__name__", "<lambda>")
         if name != "<lambda>":
             self._title = f"rule {name}"
@@ -73,6 +71,16 @@ class FittedRule:
         if rule.message:
             message = f"{rule.name}: {rule.message}" if rule.name else rule.message
         self._matched = Finding(message, needs_person=from_policy)
+
+    @cached_property
+    def _expected(self) -> dict[str, Expected]:
+        """Read at the first call, because an annotation may name a class from further down."""
+        binder = self._binder
+        return {
+            name: expected_of(parameter, binder.annotation(name))
+            for name, parameter in (binder.parameters.items() if binder else ())
+            if binder and (self._reader.reads_all or name in self.parameters)
+        }
 
     def judge(self, call: CallInput) -> Finding | Awaitable[Finding | None] | None:
         try:

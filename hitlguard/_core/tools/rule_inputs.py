@@ -1,29 +1,31 @@
-"""Finds the values about which a rule's `False` means nothing."""
+"""Finds a value that its annotation rules out, about which a rule's `False` means nothing."""
 
-import array
-import re
-from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from annotationlib import Format
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from decimal import Decimal
 from inspect import Parameter
-from math import isfinite
-from numbers import Number
 from types import NoneType
-from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    NoExtraItems,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from pydantic.fields import FieldInfo
 
 # Unlike the one in `typing`, it knows the `TypedDict` of both modules.
 from typing_extensions import is_typeddict
 
-from ..arguments.arrays import is_missing, items_of, least_size, python_value
-from ..arguments.columns import MANY, Irregular, Visits, by_type, columns_of, flat, states_of
-from ..arguments.shapes import Shape, field_names, fields_of, shape_of
-from ..arguments.views import MAX_BYTES
-
-# float() and Decimal() read these as NaN.
-_NAN_TEXT = re.compile(r"\s*[+-]?s?nan\d*\s*$", re.IGNORECASE).match
+from ..arguments.arrays import python_value
+from ..arguments.shapes import shape_of
 
 # What a model can send. A tuple is how its values reach `*args`.
 _JSON: dict[type, str] = {
@@ -41,7 +43,6 @@ _SCALARS: dict[type, frozenset[type]] = {
     bool: frozenset([bool]),
     **dict.fromkeys([int, float, Decimal], frozenset([int, float])),
 }
-_LISTS = (list, tuple, set, frozenset, deque, Sequence, Collection, Iterable)
 
 Check = Callable[[Any], str | None]
 
@@ -78,24 +79,42 @@ class Expected(NamedTuple):
 
 ANYTHING = Expected(frozenset(_JSON))
 
+type _Within = Mapping[int, Callable[[], Expected]]
+"""By id, the annotations around the one that is being read, each with its result once known."""
+
+_verdicts: ContextVar[dict[object, tuple[object, str | None]]] = ContextVar("verdicts")
+
 
 def expected_of(parameter: Parameter, annotation: Any) -> Expected:
     if parameter.kind is Parameter.VAR_POSITIONAL:
         annotation = list[annotation]
     elif parameter.kind is Parameter.VAR_KEYWORD:
         annotation = dict[str, annotation]
-    always, check, _ = _expected(annotation, ())
+    always, check, _ = _expected(annotation, {}, {})
     return Expected(always, check, parameter.default)
 
 
-def _expected(annotation: Any, within: tuple[Any, ...]) -> Expected:
+def _expected(annotation: Any, within: _Within, bound: Mapping[Any, Expected]) -> Expected:
+    """`bound` has what each type parameter stands for, in the generic type that is being read."""
+    if isinstance(annotation, TypeVar) and annotation in bound:
+        return bound[annotation]
+    if id(annotation) in within:
+        return _recurring(within[id(annotation)])
+    result = _read(annotation, {**within, id(annotation): lambda: result}, bound)
+    return result
+
+
+def _read(annotation: Any, within: _Within, bound: Mapping[Any, Expected]) -> Expected:
     kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
 
     def inner(part: Any) -> Expected:
-        return _expected(part, (*within, annotation))
+        return _expected(part, within, bound)
 
-    if any(annotation is outer for outer in within):  # A type that refers to itself.
-        return ANYTHING
+    def defined_as(part: Any) -> Expected:
+        parameters = getattr(kind, "__parameters__", ())
+        given = dict(zip(parameters, map(inner, arguments), strict=False))
+        return _expected(part, within, given)
+
     if kind is Annotated:
         return inner(arguments[0])
     if kind is Union:
@@ -103,26 +122,48 @@ def _expected(annotation: Any, within: tuple[Any, ...]) -> Expected:
     if kind is Literal:
         admitted = [(type(value), value) for value in arguments]
         return Expected(check=lambda v: None if (type(v), v) in admitted else _JSON[type(v)])
+    if isinstance(kind, sentinel):
+        return Expected()
     if not isinstance(kind, type):
-        return inner(meant) if (meant := _meaning_of(kind)) else ANYTHING
+        meanings = _meanings_of(kind)
+        return _either(list(map(defined_as, meanings))) if meanings else ANYTHING
     if kind in _SCALARS:
         return Expected(_SCALARS[kind])
+    if is_typeddict(kind):
+        fields = {name: defined_as(hint) for name, hint in _hints_of(kind).items()}
+        rest = defined_as(_extra_items_of(kind))
+        return _holder((dict,), lambda v: _first(fields.get(k, rest).mismatch_in(v[k]) for k in v))
     if kind is tuple and arguments and arguments[-1] is not ...:
         places = [inner(argument) for argument in arguments]
         return _holder(
             (list, tuple), lambda v: _first(map(Expected.mismatch_in, places, v, strict=False))
         )
-    if kind in _LISTS:
-        return _holder((list, tuple), inner(arguments[0] if arguments else Any).mismatch_among)
-    if kind is dict or kind is Mapping:
-        keys, items = map(inner, arguments if len(arguments) == 2 else (Any, Any))
+    # Only for the standard collections is it known what their type arguments mean.
+    is_standard = kind.__module__.partition(".")[0] in ("builtins", "collections")
+    if is_standard and issubclass(kind, Mapping):
+        keys, items = map(inner, (*arguments, Any, Any)[:2])
         return _holder(
             (dict,), lambda v: keys.mismatch_among(v) or items.mismatch_among(v.values())
         )
-    if is_typeddict(kind):
-        fields = [(name, inner(hint)) for name, hint in _hints_of(kind).items()]
-        return _holder((dict,), lambda v: _first(e.mismatch_in(v.get(name)) for name, e in fields))
+    if is_standard and issubclass(kind, Iterable) and shape_of(kind) != "binary":
+        return _holder((list, tuple), inner(arguments[0] if arguments else Any).mismatch_among)
     return Expected() if shape_of(kind) in ("enum", "record", "time", "text") else ANYTHING
+
+
+def _recurring(expected: Callable[[], Expected]) -> Expected:
+    """For the place where a type refers to itself.
+
+    Each value is judged once. Otherwise a union of such types would double the work at each level.
+    """
+
+    def check(value: Any) -> str | None:
+        with _verdicts.set(verdicts := _verdicts.get({})):
+            if (key := (check, id(value))) not in verdicts:
+                # The value is kept, so that no other can get its id.
+                verdicts[key] = value, expected().mismatch_in(value)
+            return verdicts[key][1]
+
+    return Expected(check=check)
 
 
 def _either(members: list[Expected]) -> Expected:
@@ -137,86 +178,32 @@ def _holder(kinds: tuple[type, ...], check: Check) -> Expected:
     return Expected(check=lambda v: check(v) if type(v) in kinds else _JSON[type(v)])
 
 
-def _meaning_of(name: Any) -> Any:
-    """What a `NewType` or a type alias stands for."""
+def _meanings_of(name: Any) -> Sequence[Any]:
+    """What a `NewType`, a type alias or a type parameter can stand for."""
     try:
-        return getattr(name, "__supertype__", None) or name.__value__
+        if isinstance(name, TypeVar):
+            return [name.__bound__] if name.__bound__ else name.__constraints__
+        return [getattr(name, "__supertype__", None) or name.__value__]
     except AttributeError, NameError:
-        return None
+        return ()
 
 
 def _hints_of(kind: type) -> dict[str, Any]:
     try:
-        return get_type_hints(kind)
-    except Exception:  # A postponed annotation names something out of reach.
+        # In this format, a name that is out of reach does not hide the other fields.
+        return get_type_hints(kind, format=Format.FORWARDREF)
+    except Exception:
         return {}
+
+
+def _extra_items_of(kind: Any) -> Any:
+    """The type of the keys that a `TypedDict` does not list. Python leaves it on the base."""
+    own = getattr(kind, "__extra_items__", NoExtraItems)
+    if own is not NoExtraItems:
+        return own
+    inherited = map(_extra_items_of, getattr(kind, "__orig_bases__", ()))
+    return next((each for each in inherited if each is not Any), Any)
 
 
 def _first(mismatches: Iterable[str | None]) -> str | None:
     return next(filter(None, mismatches), None)
-
-
-def holds_nan(value: Any) -> bool:
-    """Whether there is a NaN at any depth. Every comparison with one is false."""
-    stack: list[Iterable[Any]] = [(value,)]
-    seen: dict[int, Any] = {}
-    visits: Visits | None = None
-    tries_columns = True
-    while stack:
-        items = stack.pop()
-        if tries_columns and type(items) is list and len(items) >= MANY:
-            visits, tries_columns = visits or Visits(), False
-            with suppress(Exception):  # The loop below then meets the cause, item by item.
-                items, tries_columns = flat(_left_to_search(items, visits)), True
-        for item in items:
-            kind = type(item)
-            if kind is int or item is None or kind is bool:
-                continue
-            shape = "str" if kind is str else shape_of(kind)
-            if shape == "str":
-                if _NAN_TEXT(item):
-                    return True
-            elif shape in ("mapping", "list", "set", "record", "array") or kind is array.array:
-                if id(item) not in seen:
-                    seen[id(item)] = item
-                    stack.append(_contents(item, shape))
-            elif kind is float or shape == "scalar" or isinstance(item, Number):
-                if item.is_nan() if isinstance(item, Decimal) else item != item:
-                    return True
-            elif is_missing(item):
-                return True
-    return False
-
-
-def _left_to_search(column: Sequence[Any], visits: Visits) -> Iterator[Sequence[Any]]:
-    """What is left of a long list without the columns that plainly hold no NaN."""
-    for kind, values in by_type(column).items():
-        if kind is list or kind is tuple:
-            if visits.count_items(values) > MAX_BYTES:
-                raise Irregular
-            yield from _left_to_search(flat(values), visits)
-        elif kind is dict or shape_of(kind) == "record":
-            if kind is dict:
-                rows, size = values, visits.count_items(values)
-            else:
-                visits.note(values, size := len(values) * len(field_names(kind) or ()))
-                rows = states_of(values)
-            if size > MAX_BYTES:
-                raise Irregular
-            for _, _, inner in columns_of(rows, size):
-                yield from _left_to_search(inner, visits)
-        elif kind is str:
-            if sum(map(len, values)) > MAX_BYTES or "nan" in "".join(values).lower():
-                yield list(filter(_NAN_TEXT, values))
-        elif not (kind in (int, bool, NoneType) or (kind is float and isfinite(sum(values)))):
-            yield values
-
-
-def _contents(value: Any, shape: Shape) -> Iterable[Any]:
-    if shape == "record":
-        return [item for fields in fields_of(value) for item in fields.values()]
-    if (least_size(value) if shape == "array" else len(value)) > MAX_BYTES:
-        raise OverflowError("too many items to search")
-    if shape == "array":
-        return [items_of(value)]
-    return value.values() if shape == "mapping" else value  # type: ignore[no-any-return]
