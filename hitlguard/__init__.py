@@ -1,6 +1,6 @@
 """Put a human between an AI agent and its dangerous tools."""
 
-from . import _frameworks  # noqa: F401 - it registers the built-in frameworks
+from . import _frameworks
 from ._core.base.errors import Denied, Pending
 from ._core.base.records import AuditEvent, Call, Decision, Request
 from ._core.base.scopes import Session, session
@@ -36,6 +36,7 @@ __all__ = [
     "session",
 ]
 
+_frameworks.register()
 Guard.default_confirmer = _ConsoleConfirmer()
 _default = Guard()
 requires_confirmation = _default.requires_confirmation

@@ -1,6 +1,8 @@
 """A framework that hitlguard does not know, registered by a third party."""
 
 import dataclasses
+import subprocess
+import sys
 import uuid
 
 import pytest
@@ -90,3 +92,15 @@ def test_a_registration_that_could_not_work_is_an_error_that_names_the_fix():
         register_context("builtins", "dict", lambda context: Origin())
     with pytest.raises(TypeError, match="returns an Origin"):
         register_context("acme", "Run", Origin())
+
+
+def test_the_built_in_contexts_are_known_when_every_import_is_lazy():
+    program = """
+from hitlguard import Guard
+
+context = type("RunContextWrapper", (), {"__module__": "agents"})()
+guard = Guard(confirmer=lambda request: print(request.arguments) or True)
+guard.requires_confirmation(lambda context, table: None, name="drop")(context, "users")
+"""
+    command = [sys.executable, "-X", "lazy_imports=all", "-c", program]
+    assert subprocess.check_output(command, text=True) == "{'table': 'users'}\n"
