@@ -17,7 +17,13 @@ from ._core.audit.telemetry import ToolSignals
 from ._core.base.clock import now
 from ._core.base.errors import Denied, Refusal, Suspension
 from ._core.base.records import Decision
-from ._core.base.scopes import DryRun, current_session, open_plans, planning
+from ._core.base.scopes import (
+    DryRun,
+    current_session,
+    open_plans,
+    planning,
+    refuse_inherited_context,
+)
 from ._core.base.text import visible
 from ._core.config.options import stricter
 from ._core.gate import past
@@ -102,6 +108,7 @@ class Plan(DryRun):
         return list(self._steps)
 
     def __enter__(self) -> Self:
+        refuse_inherited_context()
         if self._state != "new":
             raise RuntimeError("a plan is recorded once; call dry_run() again for a new one")
         self._state, self._token = "open", planning.set(self)

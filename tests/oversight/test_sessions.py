@@ -1,5 +1,7 @@
 import asyncio
 import gc
+import subprocess
+import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -319,3 +321,11 @@ def test_a_guard_that_is_given_a_store_keeps_its_own_rejections_and_the_stores(t
         with pytest.raises(Denied) as caught:
             other.check("wipe", {})
     assert caught.value.outcome == "repeat"
+
+
+@pytest.mark.parametrize("block", ["session('chat')", "dry_run()"])
+def test_no_block_opens_where_a_pools_threads_would_inherit_it(block):
+    program = f"import hitlguard\nwith hitlguard.{block}: print('entered')"
+    command = [sys.executable, "-X", "thread_inherit_context=1", "-c", program]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout == "" and done.stderr.endswith("-X thread_inherit_context=0\n")

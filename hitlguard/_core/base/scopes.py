@@ -1,5 +1,6 @@
 """Sessions and dry runs: the `with` blocks that a call finds itself in."""
 
+import sys
 from abc import ABC, abstractmethod
 from contextvars import ContextVar
 from json.encoder import encode_basestring_ascii as quoted
@@ -47,6 +48,7 @@ class Session:
             tracker.forget(self)
 
     def __enter__(self) -> Self:
+        refuse_inherited_context()
         blocks = _blocks.setdefault(self.key, _Blocks())
         blocks.append(None)
         entered.set((self, entered.get(), blocks))
@@ -76,6 +78,18 @@ def session(id: str, user: str | None = None, *, generated: bool = False) -> Ses
     anyone's, so a recent rejection in any other session makes its calls ask.
     """
     return Session(id, user, generated=generated)
+
+
+def refuse_inherited_context() -> None:
+    """A pool's thread would stay for good in the block that was open when it started.
+
+    It would then run other people's calls in that session or plan, with its grants.
+    """
+    if sys.flags.thread_inherit_context:
+        raise RuntimeError(
+            "sessions and dry runs would leak into thread pools, because threads inherit their "
+            "context here. Start Python with -X thread_inherit_context=0"
+        )
 
 
 def is_in_use(key: str) -> bool:
