@@ -54,6 +54,13 @@ def test_a_call_that_differs_only_in_a_secret_is_not_covered(tools, person):
     assert not asks(person, tool, "a", "", "first") and asks(person, tool, "a", "", "second")
 
 
+def test_a_grant_for_an_object_does_not_cover_the_text_that_it_is_shown_as(tools, person):
+    tool, keep = tools.make(write, remember=True), sentinel("KEEP")
+    assert asks(person, tool, "a", keep, answer=ALWAYS)
+    assert not asks(person, tool, "a", keep)
+    assert asks(person, tool, "a", "KEEP")
+
+
 def test_named_parameters_cover_calls_that_agree_on_them(tools, person):
     tool = tools.make(write, remember=["path"])
     asks(person, tool, "a", "1", answer=ALWAYS)

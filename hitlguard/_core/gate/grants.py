@@ -44,7 +44,8 @@ def offer_for(call: BoundCall, assessment: Assessment, proposal: Proposal) -> Of
     if names is not True:
         covered = replace(call, values={name: call.values[name] for name in names}, first_view=None)
         extent = f"for this {' and '.join(sorted(names))}, whatever its other arguments"
-    key = key_of(covered.digest(), target, proposal.quoted)
+    # An object that is shown by its `repr` must not pass for that text.
+    key = key_of(covered.digest(), target, proposal.quoted, *sorted(covered.view.inexact))
     return Offer(f"Runs {tool} unasked in this session for an hour, {extent}.", covered, key)
 
 
