@@ -141,7 +141,9 @@ class Deployment:
 
 
 def test_describe_lists_what_a_name_alone_masks():
-    def swap(token: str, to: Deployment | None, page_token: str, pwd: str, jwt: str): ...
+    type Targets[T] = T | Deployment | list[Targets[T]]
+
+    def swap(token: str, to: Targets[None], page_token: str, pwd: str, jwt: str): ...
 
     guard = Guard()
     tool = guard.requires_confirmation(swap, secret=["pwd"], show=["jwt"])

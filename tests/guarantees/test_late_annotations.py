@@ -7,6 +7,7 @@ from functools import partial, wraps
 import pytest
 
 from hitlguard import Decision, Denied, Guard
+from hitlguard.testing import FakeConfirmer
 
 
 @pytest.fixture(params=["", "from __future__ import annotations\n"], ids=["deferred", "as text"])
@@ -114,3 +115,30 @@ class Stage(Enum):
     with pytest.raises(Denied) as denied:
         names["deploy"](["prod"])
     assert "against its annotation" in denied.value.request.triggers[0]
+
+
+def test_an_injected_value_stays_hidden_if_its_type_is_defined_after_the_tool(define):
+    source = """
+from typing import Annotated
+
+Injected = type("InjectedToolArg", (), {"__module__": "langchain_core.tools"})
+
+@guarded
+def query(text: str, db: Annotated[Database, Injected]): ...
+
+class Database(dict): ...
+"""
+    names = define(source, confirmer=(person := FakeConfirmer(True)))
+    names["query"]("select", {"dsn": "hunter2"})
+    assert person.requests[0].arguments == {"text": "select"}
+
+
+def test_an_edit_is_checked_against_a_type_parameter_and_past_a_sentinel(define):
+    source = """
+UNSET = sentinel("UNSET")
+
+@guarded
+def scale[T: int](replicas: T, limit: int | UNSET = UNSET): return replicas, limit
+"""
+    edit = Decision.approve(arguments={"replicas": "3", "limit": "5"})
+    assert define(source, editable=True, confirmer=FakeConfirmer(edit))["scale"](1, 2) == (3, 5)

@@ -6,7 +6,17 @@ from decimal import Decimal
 from enum import Enum
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, NewType, NotRequired, TypeAliasType, TypedDict, TypeVar
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NewType,
+    NotRequired,
+    TypeAliasType,
+    TypedDict,
+    TypeVar,
+    Unpack,
+)
 
 import pytest
 from pydantic import Field, validate_call
@@ -37,16 +47,28 @@ class Stages(TypedDict, extra_items=Env):
 
 
 class MoreStages(Stages):
-    name: NotRequired["NeverImported"]  # noqa: F821
+    last: NotRequired["NeverImported"]  # noqa: F821
 
 
 class Box[T](TypedDict):
     item: T
 
 
+class Staged[T](Box[Env]):
+    note: T
+
+
+class Failure(TypedDict):
+    stages: "Result[Env]"
+
+
 type Many[T] = list[T]
 type Flipped[V, K] = dict[K, V]
 type Tree[T] = T | list[Tree[T]]
+type Result[T] = list[T] | Failure
+type Defaulted[T = Env] = list[T]
+type Quoted = list["Env"]
+type Nothing = None
 UNSET = sentinel("UNSET")
 
 
@@ -114,9 +136,16 @@ def test_text_where_the_annotation_allows_none_asks_even_if_the_rule_copes(tools
         (TypeAliasType("Stages", list[Env]), [Env.DEV], ["prod"]),
         (Target, {"env": Env.DEV, "next": {}}, {"env": "prod"}),
         (Stages, {"count": 1, "web": Env.DEV}, {"count": 1, "web": "prod"}),
-        (MoreStages, {"count": 1, "name": "a"}, {"count": "1"}),
+        (MoreStages, {"count": 1, "last": Env.DEV}, {"count": "1"}),
         (MoreStages, {"count": 1, "web": Env.DEV}, {"count": 1, "web": "prod"}),
         (Box[Env], {"item": Env.DEV}, {"item": "prod"}),
+        (Staged[str], {"item": Env.DEV, "note": "a"}, {"item": "prod", "note": "a"}),
+        (Result[str], {"stages": [Env.DEV]}, {"stages": ["prod"]}),
+        (Defaulted, [Env.DEV], ["prod"]),
+        (Quoted, [Env.DEV], ["prod"]),
+        (Env | Nothing, None, "prod"),
+        (dict[Env, "NeverImported"], {Env.DEV: 1}, {"prod": 1}),  # noqa: F821
+        (tuple[Env, *tuple[int, ...]], [Env.DEV, 1, 2], [Env.DEV, 1, "2"]),
         (Many[Env], [Env.DEV], ["prod"]),
         (Many[Many[Env]], [[Env.DEV]], [["prod"]]),
         (Flipped[Env, str], {"web": Env.DEV}, {"web": "prod"}),
@@ -158,6 +187,16 @@ def test_a_rule_that_takes_every_argument_is_held_to_every_annotation(tools, rul
     tool = tools.make(deploy, rule=rule)
     assert tool(web=Env.DEV) == "ran"
     assert "text for stages" in tools.refusal(tool, web="prod").request.triggers[0]
+
+
+def test_a_rule_is_held_to_what_star_parameters_unpack(tools):
+    def deploy(*where: *tuple[str, Env], **target: Unpack[Target]):
+        return "ran"
+
+    tool = tools.make(deploy, rule=lambda where, target: False)
+    assert tool("web", Env.DEV, env=Env.DEV) == "ran"
+    assert "text for where" in tools.refusal(tool, "web", "prod").request.triggers[0]
+    assert "text for target" in tools.refusal(tool, env="prod").request.triggers[0]
 
 
 def test_a_deep_value_is_judged_at_once_under_a_union_that_could_take_it_two_ways(tools):

@@ -2,17 +2,21 @@
 
 import dataclasses
 import json
+from annotationlib import Format
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Set
 from contextlib import suppress
 from copy import deepcopy
-from typing import Annotated, Any
+from functools import reduce
+from operator import or_
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import RootModel, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from ..base.errors import Refusal
 from .classes import WrongClass, match_keys, validate_as_shown
+from .hints import of_whole_value
 from .schema_check import WrongKeys, checked_value
 from .schemas import EditSchema, Schema, parameter_schema
 from .shapes import field_names
@@ -39,15 +43,12 @@ class Editor:
             return TypeAdapter(Any)
         if name not in self._adapters:
             parameter = self._binder.parameters[name]
-            annotation = self._binder.annotation(name)
+            annotation = self._binder.annotation(name, Format.VALUE)
             if annotation is Unresolved:
                 raise NameError(name)
+            annotation = of_whole_value(parameter, _without_sentinels(annotation))
             if isinstance(parameter.default, FieldInfo):
                 annotation = Annotated[annotation, parameter.default]
-            elif parameter.kind is parameter.VAR_POSITIONAL:
-                annotation = tuple[annotation, ...]  # type: ignore[valid-type]
-            elif parameter.kind is parameter.VAR_KEYWORD:
-                annotation = dict[str, annotation]  # type: ignore[valid-type]
             self._adapters[name] = TypeAdapter(annotation)
         return self._adapters[name]
 
@@ -111,6 +112,13 @@ class Editor:
         except Exception as error:
             problem = f"{name} cannot be checked against its annotation ({type(error).__name__})"
         raise Refusal("invalid_edit", problem)
+
+
+def _without_sentinels(annotation: Any) -> Any:
+    """No JSON stands for a sentinel, and pydantic cannot make a validator for one."""
+    if get_origin(annotation) is not Union:
+        return annotation
+    return reduce(or_, (each for each in get_args(annotation) if not isinstance(each, sentinel)))
 
 
 def _check_keys(given: Any, typed: Any, path: str) -> None:

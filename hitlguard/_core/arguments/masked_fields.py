@@ -7,9 +7,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any, get_args, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 from .arrays import items_of, least_size
+from .hints import meanings_of
 from .secrets import marks_credential
 from .shapes import field_names, fields_of, shape_of
 
@@ -65,12 +66,17 @@ def secrets_in(argument: Any, treatment: str) -> Iterator[str]:
 
 def masked_fields(annotation: Any) -> list[str]:
     """The fields, as `Class.field`, that their names mask in the records that a type can hold."""
-    found, seen, stack = [], set(), [annotation]
+    found, stack = [], [annotation]
+    seen: dict[int, Any] = {}
     while stack:
         kind = stack.pop()
         stack += get_args(kind)
-        if isinstance(kind, type) and kind not in seen and (names := field_names(kind)):
-            seen.add(kind)
+        kind = get_origin(kind) or kind
+        if id(kind) in seen:
+            continue
+        seen[id(kind)] = kind
+        stack += meanings_of(kind)
+        if isinstance(kind, type) and (names := field_names(kind)):
             found += [f"{kind.__name__}.{name}" for name in names if marks_credential(name)]
             with suppress(Exception):  # A postponed annotation names something out of reach.
                 stack += [hint for name, hint in get_type_hints(kind).items() if name in names]

@@ -5,8 +5,10 @@ from annotationlib import Format, annotations_to_string
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from inspect import Parameter
-from types import CodeType, FunctionType, SimpleNamespace
-from typing import Any, get_type_hints
+from types import CodeType, FunctionType
+from typing import Any
+
+from .hints import evaluate
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -83,24 +85,29 @@ class Binder:
         self.is_partial = bool(layers)
         self.bind = _mirror(self.parameters, name)
 
-    def annotation(self, name: str) -> Any:
-        """One parameter's annotation, resolved alone so that a broken neighbour does no harm."""
-        return self.resolve(self.parameters[name].annotation)
+    def annotation(self, name: str, format: Format = Format.FORWARDREF) -> Any:
+        """One parameter's annotation, resolved alone so that a broken neighbour does no harm.
 
-    def resolve(self, annotation: Any) -> Any:
+        By default it is resolved as far as it can be, so that an unknown name hides no marker.
+        """
+        return self._resolve(self.parameters[name].annotation, format)
+
+    def _resolve(self, annotation: Any, format: Format) -> Any:
         if annotation is Parameter.empty:
             return Any
         if type(annotation) is type:
             return annotation
-        scope = getattr(inspect.unwrap(code_behind(self.function)), "__globals__", {})
-        holder = SimpleNamespace(__annotations__={"value": annotation})
+        code = inspect.unwrap(code_behind(self.function))
+        scope = getattr(code, "__globals__", {})
         try:
-            return get_type_hints(holder, scope, include_extras=True)["value"]
+            return evaluate(annotation, scope, getattr(code, "__type_params__", ()), format)
         except Exception:
             return Unresolved
 
     def resolved_if_possible(self, annotation: Any) -> Any:
-        resolved = self.resolve(annotation) if isinstance(annotation, str) else annotation
+        resolved = (
+            self._resolve(annotation, Format.VALUE) if isinstance(annotation, str) else annotation
+        )
         return annotation if resolved is Unresolved else resolved
 
     def unbind(self, values: Mapping[str, Any], positional: int = 0) -> Arguments:

@@ -4,7 +4,9 @@ from annotationlib import Format
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from decimal import Decimal
+from functools import cache
 from inspect import Parameter
+from itertools import takewhile
 from types import NoneType
 from typing import (
     Annotated,
@@ -12,6 +14,7 @@ from typing import (
     Literal,
     NamedTuple,
     NoExtraItems,
+    ReadOnly,
     TypeVar,
     Union,
     get_args,
@@ -25,6 +28,7 @@ from pydantic.fields import FieldInfo
 from typing_extensions import is_typeddict
 
 from ..arguments.arrays import python_value
+from ..arguments.hints import meanings_of, of_whole_value, unpacked_by
 from ..arguments.shapes import shape_of
 
 # What a model can send. A tuple is how its values reach `*args`.
@@ -79,75 +83,112 @@ class Expected(NamedTuple):
 
 ANYTHING = Expected(frozenset(_JSON))
 
-type _Within = Mapping[int, Callable[[], Expected]]
-"""By id, the annotations around the one that is being read, each with its result once known."""
-
 _verdicts: ContextVar[dict[object, tuple[object, str | None]]] = ContextVar("verdicts")
 
 
 def expected_of(parameter: Parameter, annotation: Any) -> Expected:
-    if parameter.kind is Parameter.VAR_POSITIONAL:
-        annotation = list[annotation]
-    elif parameter.kind is Parameter.VAR_KEYWORD:
-        annotation = dict[str, annotation]
-    always, check, _ = _expected(annotation, {}, {})
+    always, check, _ = _Scope({}, {}).read(of_whole_value(parameter, annotation))
     return Expected(always, check, parameter.default)
 
 
-def _expected(annotation: Any, within: _Within, bound: Mapping[Any, Expected]) -> Expected:
-    """`bound` has what each type parameter stands for, in the generic type that is being read."""
-    if isinstance(annotation, TypeVar) and annotation in bound:
-        return bound[annotation]
-    if id(annotation) in within:
-        return _recurring(within[id(annotation)])
-    result = _read(annotation, {**within, id(annotation): lambda: result}, bound)
-    return result
+class _Scope(NamedTuple):
+    """The definition in which an annotation stands."""
 
+    bound: Mapping[Any, Expected]
+    """What its type parameters stand for."""
+    around: Mapping[tuple[Any, ...], Callable[[], Expected]]
+    """The definitions that are being read, by name and type arguments, each with its result."""
 
-def _read(annotation: Any, within: _Within, bound: Mapping[Any, Expected]) -> Expected:
-    kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    def read(self, annotation: Any) -> Expected:
+        kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
+        if isinstance(kind, TypeVar) and kind in self.bound:
+            return self.bound[kind]
+        if kind is Annotated or kind is ReadOnly:
+            return self.read(arguments[0])
+        if kind is Union:
+            return _either([self.read(argument) for argument in arguments])
+        if kind is Literal:
+            admitted = [(type(value), value) for value in arguments]
+            return Expected(check=lambda v: None if (type(v), v) in admitted else _JSON[type(v)])
+        if kind is None or isinstance(kind, sentinel):
+            return Expected()
+        if is_typeddict(kind) or meanings_of(kind):
+            return self._named(kind, arguments)
+        return self._class(kind, arguments) if isinstance(kind, type) else ANYTHING
 
-    def inner(part: Any) -> Expected:
-        return _expected(part, within, bound)
+    def _class(self, kind: type, arguments: tuple[Any, ...]) -> Expected:
+        if kind in _SCALARS:
+            return Expected(_SCALARS[kind])
+        if kind is tuple and arguments and arguments[-1] is not ...:
+            return self._tuple(arguments)
+        # Only for the standard collections is it known what their type arguments mean.
+        is_standard = kind.__module__.partition(".")[0] in ("builtins", "collections")
+        if is_standard and issubclass(kind, Mapping):
+            keys, items = map(self.read, (*arguments, Any, Any)[:2])
+            return _holder(
+                (dict,), lambda v: keys.mismatch_among(v) or items.mismatch_among(v.values())
+            )
+        if is_standard and issubclass(kind, Iterable) and shape_of(kind) != "binary":
+            return _holder((list, tuple), self.read((*arguments, Any)[0]).mismatch_among)
+        return Expected() if shape_of(kind) in ("enum", "record", "time", "text") else ANYTHING
 
-    def defined_as(part: Any) -> Expected:
-        parameters = getattr(kind, "__parameters__", ())
-        given = dict(zip(parameters, map(inner, arguments), strict=False))
-        return _expected(part, within, given)
+    def _tuple(self, arguments: tuple[Any, ...]) -> Expected:
+        """From an unpacked argument on, an item has no fixed place and may be any that follows."""
+        places = [self.read(each) for each in takewhile(lambda a: not unpacked_by(a), arguments)]
+        later = [
+            self.read(item)
+            for each in arguments[len(places) :]
+            for item in get_args(unpacked_by(each)) or [each]
+            if item is not ...
+        ]
+        rest = _either(later) if later else ANYTHING
 
-    if kind is Annotated:
-        return inner(arguments[0])
-    if kind is Union:
-        return _either([inner(argument) for argument in arguments])
-    if kind is Literal:
-        admitted = [(type(value), value) for value in arguments]
-        return Expected(check=lambda v: None if (type(v), v) in admitted else _JSON[type(v)])
-    if isinstance(kind, sentinel):
-        return Expected()
-    if not isinstance(kind, type):
-        meanings = _meanings_of(kind)
-        return _either(list(map(defined_as, meanings))) if meanings else ANYTHING
-    if kind in _SCALARS:
-        return Expected(_SCALARS[kind])
-    if is_typeddict(kind):
-        fields = {name: defined_as(hint) for name, hint in _hints_of(kind).items()}
-        rest = defined_as(_extra_items_of(kind))
-        return _holder((dict,), lambda v: _first(fields.get(k, rest).mismatch_in(v[k]) for k in v))
-    if kind is tuple and arguments and arguments[-1] is not ...:
-        places = [inner(argument) for argument in arguments]
-        return _holder(
-            (list, tuple), lambda v: _first(map(Expected.mismatch_in, places, v, strict=False))
-        )
-    # Only for the standard collections is it known what their type arguments mean.
-    is_standard = kind.__module__.partition(".")[0] in ("builtins", "collections")
-    if is_standard and issubclass(kind, Mapping):
-        keys, items = map(inner, (*arguments, Any, Any)[:2])
-        return _holder(
-            (dict,), lambda v: keys.mismatch_among(v) or items.mismatch_among(v.values())
-        )
-    if is_standard and issubclass(kind, Iterable) and shape_of(kind) != "binary":
-        return _holder((list, tuple), inner(arguments[0] if arguments else Any).mismatch_among)
-    return Expected() if shape_of(kind) in ("enum", "record", "time", "text") else ANYTHING
+        def check(value: Sequence[Any]) -> str | None:
+            fixed = map(Expected.mismatch_in, places, value, strict=False)
+            return _first(fixed) or rest.mismatch_among(value[len(places) :])
+
+        return _holder((list, tuple), check)
+
+    def _named(self, kind: Any, arguments: tuple[Any, ...]) -> Expected:
+        """A `TypedDict`, an alias or the like, which may be generic and may refer to itself."""
+        key = kind, *map(self.read, arguments)
+        if key in self.around:
+            return _recurring(self.around[key])
+
+        @cache
+        def result() -> Expected:
+            parameters = getattr(kind, "__parameters__", ())
+            bound = dict(zip(parameters, key[1:], strict=False))
+            scope = _Scope(bound, {**self.around, key: result})
+            for each in parameters[len(bound) :]:
+                bound[each] = scope.read(each.__default__) if each.has_default() else ANYTHING
+            if is_typeddict(kind):
+                return scope._typed_dict(kind)
+            return _either(list(map(scope.read, meanings_of(kind))))
+
+        # With other arguments each time it could go on for ever, so a value leads the way.
+        return _recurring(result) if any(kind is name for name, *_ in self.around) else result()
+
+    def _typed_dict(self, kind: Any) -> Expected:
+        """Each base judges its own fields, since its type parameters are not this class's."""
+        bases: list[Expected] = []
+        inherited: list[tuple[str, Any]] = []
+        for base in getattr(kind, "__orig_bases__", ()):
+            if is_typeddict(origin := get_origin(base) or base):
+                bases.append(self.read(base))
+                inherited += _hints_of(origin).items()
+        fields = {
+            name: ANYTHING if (name, hint) in inherited else self.read(hint)
+            for name, hint in _hints_of(kind).items()
+        }
+        extra = getattr(kind, "__extra_items__", NoExtraItems)
+        rest = ANYTHING if extra is NoExtraItems else self.read(extra)
+
+        def check(value: dict[Any, Any]) -> str | None:
+            own = (fields.get(name, rest).mismatch_in(item) for name, item in value.items())
+            return _first(own) or _first(base.mismatch_in(value) for base in bases)
+
+        return _holder((dict,), check)
 
 
 def _recurring(expected: Callable[[], Expected]) -> Expected:
@@ -158,7 +199,7 @@ def _recurring(expected: Callable[[], Expected]) -> Expected:
 
     def check(value: Any) -> str | None:
         with _verdicts.set(verdicts := _verdicts.get({})):
-            if (key := (check, id(value))) not in verdicts:
+            if (key := (expected, id(value))) not in verdicts:
                 # The value is kept, so that no other can get its id.
                 verdicts[key] = value, expected().mismatch_in(value)
             return verdicts[key][1]
@@ -178,31 +219,12 @@ def _holder(kinds: tuple[type, ...], check: Check) -> Expected:
     return Expected(check=lambda v: check(v) if type(v) in kinds else _JSON[type(v)])
 
 
-def _meanings_of(name: Any) -> Sequence[Any]:
-    """What a `NewType`, a type alias or a type parameter can stand for."""
-    try:
-        if isinstance(name, TypeVar):
-            return [name.__bound__] if name.__bound__ else name.__constraints__
-        return [getattr(name, "__supertype__", None) or name.__value__]
-    except AttributeError, NameError:
-        return ()
-
-
 def _hints_of(kind: type) -> dict[str, Any]:
     try:
         # In this format, a name that is out of reach does not hide the other fields.
         return get_type_hints(kind, format=Format.FORWARDREF)
     except Exception:
         return {}
-
-
-def _extra_items_of(kind: Any) -> Any:
-    """The type of the keys that a `TypedDict` does not list. Python leaves it on the base."""
-    own = getattr(kind, "__extra_items__", NoExtraItems)
-    if own is not NoExtraItems:
-        return own
-    inherited = map(_extra_items_of, getattr(kind, "__orig_bases__", ()))
-    return next((each for each in inherited if each is not Any), Any)
 
 
 def _first(mismatches: Iterable[str | None]) -> str | None:
