@@ -3,6 +3,9 @@
 The web code is imported when the first app is made, so tokens can be managed without the extra.
 """
 
+# Otherwise `inspect.signature` would fail on the names that only a type checker imports.
+from __future__ import annotations
+
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 

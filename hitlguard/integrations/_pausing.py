@@ -4,6 +4,9 @@ The tool is called twice. The first call leaves a `Ticket` with the framework. T
 back with an answer, which counts only for the very same call, in time, and once.
 """
 
+# Otherwise `inspect.signature` would fail on the names that only a type checker imports.
+from __future__ import annotations
+
 import datetime as dt
 import hashlib
 import json

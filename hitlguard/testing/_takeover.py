@@ -1,5 +1,8 @@
 """What the `hitl` fixture gives a test."""
 
+# Otherwise `inspect.signature` would fail on the names that only a type checker imports.
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self

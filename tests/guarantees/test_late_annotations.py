@@ -7,6 +7,8 @@ from functools import partial, wraps
 import pytest
 
 from hitlguard import Decision, Denied, Guard
+from hitlguard.inbox import create_app
+from hitlguard.integrations._pausing import PausingConfirmer
 from hitlguard.testing import FakeConfirmer
 
 
@@ -142,3 +144,8 @@ def scale[T: int](replicas: T, limit: int | UNSET = UNSET): return replicas, lim
 """
     edit = Decision.approve(arguments={"replicas": "3", "limit": "5"})
     assert define(source, editable=True, confirmer=FakeConfirmer(edit))["scale"](1, 2) == (3, 5)
+
+
+@pytest.mark.parametrize("function", [create_app, PausingConfirmer])
+def test_the_librarys_own_signatures_can_be_read(function):
+    assert "queue" in inspect.signature(function).parameters
