@@ -177,6 +177,20 @@ def test_an_argument_that_only_a_dependency_reads_is_an_error(rig, bank):
     assert "owner" in inspect.signature(bank.guarded(declared)).parameters
 
 
+@only("fastmcp")
+def test_loading_fastmcp_does_not_break_another_frameworks_late_annotation(rig, bank, person):
+    injected = pytest.importorskip("langchain_core.tools").InjectedToolArg
+
+    @bank.guard.requires_confirmation
+    def transfer(amount: int, account: Annotated[Account, injected]):
+        return account
+
+    class Account(str): ...
+
+    assert transfer(5, APP_SECRET) == APP_SECRET
+    assert person.requests[0].arguments == FIVE
+
+
 @only("adk")
 def test_adks_unannotated_context_is_left_out_and_names_the_user(rig, bank, person):
     def transfer(amount: int, tool_context) -> str:

@@ -137,6 +137,11 @@ def is_injected(parameter: inspect.Parameter, annotation: Any) -> bool:
     return is_one_of(annotation, _CONFIG)
 
 
+def has_dependency(parameter: inspect.Parameter, annotation: Any) -> bool:
+    """Whether FastMCP fills or watches this parameter through a dependency."""
+    return is_one_of(parameter.default, _DEFAULTS) or _is_marked(annotation, _DEFAULTS)
+
+
 def carries_call_id(annotation: Any) -> bool:
     """Whether an injected parameter's value is the id of the call."""
     return _is_marked(annotation, _CALL_ID)

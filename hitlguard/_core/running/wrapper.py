@@ -52,7 +52,7 @@ def wrap(tool: GuardedTool) -> Callable[..., Any]:
     binder, reason_parameter = tool.binder, tool.reason_parameter
     bind, body = binder.bind, binder.function
     if tool.injected:
-        refuse_unseen_arguments(body)
+        refuse_unseen_arguments(binder)
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> BoundCall:
         reason = kwargs.pop(reason_parameter, None) if reason_parameter else None

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-from ..arguments.contexts import class_named, is_one_of, nearest
+from ..arguments.contexts import class_named, has_dependency, is_one_of, nearest
+from ..arguments.signature import Binder
 
 Adapter = Callable[[Any, Any, Any], Any]
 
@@ -80,10 +81,13 @@ def refuse_bypass(function: object) -> None:
         )
 
 
-def refuse_unseen_arguments(function: Callable[..., Any]) -> None:
+def refuse_unseen_arguments(binder: Binder) -> None:
     """Raise if FastMCP would take an argument from the model and give it only to a dependency."""
+    # FastMCP's reader raises on a name that is defined later, so it gets only its own tools.
+    if not any(has_dependency(p, binder.annotation(name)) for name, p in binder.parameters.items()):
+        return
     find = getattr(sys.modules.get("uncalled_for"), "get_call_argument_parameters", None)
-    for parameter in find(function) if find else ():
+    for parameter in find(binder.function) if find else ():
         raise TypeError(
             f"a dependency reads the model's argument {parameter.name!r}, which the approver "
             f"would not see; add {parameter.name} to the tool's own parameters"
