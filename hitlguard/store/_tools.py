@@ -112,4 +112,7 @@ def names() -> list[str]:
 def injected_names() -> set[str]:
     """The parameters that a framework fills, among the tools that can be deferred."""
     tools = [tool for namesakes in list(decorated.values()) for tool in list(namesakes)]
-    return {name for tool in tools if tool.settings.confirmer.durable for name in tool.injected}
+    durable = [tool for tool in tools if tool.settings.confirmer.durable]
+    for tool in durable:
+        tool.read_late_markers()
+    return {name for tool in durable for name in tool.injected}

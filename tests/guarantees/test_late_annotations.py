@@ -135,6 +135,20 @@ class Database(dict): ...
     assert person.requests[0].arguments == {"text": "select"}
 
 
+@pytest.mark.parametrize(("show", "seen"), [([], {}), (["db"], {"db": "hunter2"})])
+def test_an_injected_value_stays_hidden_if_its_marker_is_defined_after_the_tool(define, show, seen):
+    source = """
+from typing import Annotated
+
+@guarded
+def query(db: Database): ...
+
+Database = Annotated[str, type("InjectedToolArg", (), {"__module__": "langchain_core.tools"})]
+"""
+    define(source, show=show, confirmer=(person := FakeConfirmer(True)))["query"]("hunter2")
+    assert person.requests[0].arguments == seen
+
+
 def test_an_edit_is_checked_against_a_type_parameter_and_past_a_sentinel(define):
     source = """
 UNSET = sentinel("UNSET")

@@ -68,6 +68,7 @@ class CallInput:
     first_view: View | None = None
 
     def __post_init__(self) -> None:
+        self.tool.read_late_markers()
         if self.call_id is not None:
             self.call_id = wellformed(str(self.call_id)[:_MAX_ID])
 

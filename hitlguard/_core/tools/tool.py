@@ -66,6 +66,7 @@ class Tool:
         self.call_id_parameter: str | None = None
         self.self_parameter: str | None = None
         """The parameter `self` or `cls`, if the tool is a method."""
+        self._may_have_late_markers = self.binder is not None
         if self.binder:
             self._read_signature(self.binder)
         if beneath:
@@ -88,18 +89,29 @@ class Tool:
                 f"{self.name} already has a parameter {self.reason_parameter!r}; "
                 "give reason_parameter another name"
             )
-        for index, (name, parameter) in enumerate(binder.parameters.items()):
-            annotation = binder.annotation(name)
+        for index, name in enumerate(binder.parameters):
             # Stored, so that no call has to judge the name again.
             self.treatments[name] = self.treatments[name]
-            if is_injected(parameter, annotation):
-                self.treatments[name] = "hidden"
-                self.injected |= {name}
-                if carries_call_id(annotation):
-                    self.call_id_parameter = name
-            elif index == 0 and name in ("self", "cls") and _is_method(binder.function):
+            if index == 0 and name in ("self", "cls") and _is_method(binder.function):
                 self.treatments[name] = "self"
                 self.self_parameter = name
+        self._read_markers(binder)
+
+    def read_late_markers(self) -> None:
+        """Look again before the first use, because a marker may be defined after the tool."""
+        if self._may_have_late_markers and self.binder:
+            self._read_markers(self.binder)
+            self._may_have_late_markers = False
+
+    def _read_markers(self, binder: Binder) -> None:
+        for name, parameter in binder.parameters.items():
+            annotation = binder.annotation(name)
+            if name not in self.injected and is_injected(parameter, annotation):
+                if not any(name in self.options.get(option, ()) for option in _TREATMENTS):
+                    self.treatments[name] = "hidden"
+                if carries_call_id(annotation):
+                    self.call_id_parameter = name
+                self.injected |= {name}
 
     def _apply_visibility(self) -> None:
         taken: set[str] = set()
