@@ -3,7 +3,6 @@
 import gc
 import inspect
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from .._core.base.errors import Refusal
@@ -34,9 +33,8 @@ def find_tool(
 
 def reference_to(tool: GuardedTool, location: str) -> dict[str, str | None]:
     """Check that the tool can be found again, and return what tells it from its namesakes."""
-    function = tool.function
-    while isinstance(function, partial):
-        function = function.func
+    assert tool.binder is not None
+    function = tool.binder.function
     owner = function.__self__ if inspect.ismethod(function) else function
     if not (inspect.isroutine(owner) or inspect.isclass(owner) or tool.options.get("name")):
         raise cannot_defer(

@@ -19,6 +19,14 @@ def evaluate(
     return get_type_hints(holder, scope, include_extras=True, format=format)["value"]
 
 
+def hints_of(kind: type) -> dict[str, Any]:
+    try:
+        # In this format, a name that is out of reach does not hide the other fields.
+        return get_type_hints(kind, format=Format.FORWARDREF)
+    except Exception:
+        return {}
+
+
 def unpacked_by(annotation: Any) -> Any:
     """The `X` of `Unpack[X]` or `*X`, or else None."""
     if getattr(annotation, "__unpacked__", False):

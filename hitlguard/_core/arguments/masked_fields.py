@@ -7,10 +7,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin
 
 from .arrays import items_of, least_size
-from .hints import meanings_of
+from .hints import hints_of, meanings_of
 from .secrets import marks_credential
 from .shapes import field_names, fields_of, shape_of
 
@@ -78,8 +78,7 @@ def masked_fields(annotation: Any) -> list[str]:
         stack += meanings_of(kind)
         if isinstance(kind, type) and (names := field_names(kind)):
             found += [f"{kind.__name__}.{name}" for name in names if marks_credential(name)]
-            with suppress(Exception):  # A postponed annotation names something out of reach.
-                stack += [hint for name, hint in get_type_hints(kind).items() if name in names]
+            stack += [hint for name, hint in hints_of(kind).items() if name in names]
     return found
 
 

@@ -8,9 +8,7 @@ from decimal import Decimal
 from math import isfinite
 from numbers import Number
 from types import NoneType
-from typing import (
-    Any,
-)
+from typing import Any
 
 from ..arguments.arrays import is_missing, items_of, least_size
 from ..arguments.columns import MANY, Irregular, Visits, by_type, columns_of, flat, states_of

@@ -1,6 +1,5 @@
 """Finds a value that its annotation rules out, about which a rule's `False` means nothing."""
 
-from annotationlib import Format
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from decimal import Decimal
@@ -19,7 +18,6 @@ from typing import (
     Union,
     get_args,
     get_origin,
-    get_type_hints,
 )
 
 from pydantic.fields import FieldInfo
@@ -28,7 +26,7 @@ from pydantic.fields import FieldInfo
 from typing_extensions import is_typeddict
 
 from ..arguments.arrays import python_value
-from ..arguments.hints import meanings_of, of_whole_value, unpacked_by
+from ..arguments.hints import hints_of, meanings_of, of_whole_value, unpacked_by
 from ..arguments.shapes import shape_of
 
 # What a model can send. A tuple is how its values reach `*args`.
@@ -176,10 +174,10 @@ class _Scope(NamedTuple):
         for base in getattr(kind, "__orig_bases__", ()):
             if is_typeddict(origin := get_origin(base) or base):
                 bases.append(self.read(base))
-                inherited += _hints_of(origin).items()
+                inherited += hints_of(origin).items()
         fields = {
             name: ANYTHING if (name, hint) in inherited else self.read(hint)
-            for name, hint in _hints_of(kind).items()
+            for name, hint in hints_of(kind).items()
         }
         extra = getattr(kind, "__extra_items__", NoExtraItems)
         rest = ANYTHING if extra is NoExtraItems else self.read(extra)
@@ -217,14 +215,6 @@ def _either(members: list[Expected]) -> Expected:
 
 def _holder(kinds: tuple[type, ...], check: Check) -> Expected:
     return Expected(check=lambda v: check(v) if type(v) in kinds else _JSON[type(v)])
-
-
-def _hints_of(kind: type) -> dict[str, Any]:
-    try:
-        # In this format, a name that is out of reach does not hide the other fields.
-        return get_type_hints(kind, format=Format.FORWARDREF)
-    except Exception:
-        return {}
 
 
 def _first(mismatches: Iterable[str | None]) -> str | None:
